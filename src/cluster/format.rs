@@ -1,0 +1,56 @@
+//! The envelope of every stored JSON document: its fields, and `format`, the version of their meaning.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    /// Must never be taken for damage: repairing it would destroy what a newer release wrote.
+    #[error("it has format {0}, and this etcd-warden reads up to format {VERSION}; upgrade etcd-warden here")]
+    Newer(u64),
+    #[error("it is garbled: {0}")]
+    Garbled(#[from] serde_json::Error),
+}
+
+pub fn encode<T: Serialize>(document: &T) -> serde_json::Result<Vec<u8>> {
+    #[derive(Serialize)]
+    struct Envelope<'a, T> {
+        format: u32,
+        #[serde(flatten)]
+        document: &'a T,
+    }
+    let mut bytes = serde_json::to_vec_pretty(&Envelope { format: VERSION, document })?;
+    bytes.push(b'\n');
+    Ok(bytes)
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        format: u64,
+    }
+    let Envelope { format } = serde_json::from_slice(bytes)?;
+    if format > u64::from(VERSION) {
+        return Err(DecodeError::Newer(format));
+    }
+    Ok(serde_json::from_slice(bytes)?)
+}
+
+/// Stores a type as the text of its `Display` and `FromStr`.
+macro_rules! stored_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(super) use stored_as_text;

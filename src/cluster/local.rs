@@ -1,0 +1,35 @@
+//! What a node keeps beside etcd's data, so that it can restart without the cloud or the store.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Generation, Id, Record, Seat};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LocalState {
+    /// The node that wrote this. Another name means that the disk has come from another instance.
+    pub owner: Seat,
+    /// The newest record that it saw.
+    pub record: Record,
+    pub data: Option<OwnData>,
+}
+
+/// Whose data `member/` is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OwnData {
+    pub generation: Generation,
+    pub cluster: Id,
+    pub member: Id,
+    /// Built for a claim that is not known to be committed. It has never served.
+    pub provisional: bool,
+    /// The minor version of the etcd that last ran on it: 6 for 3.6. None: it has not run yet.
+    pub etcd_minor: Option<u32>,
+    /// Why it has stopped for good.
+    pub retired: Option<String>,
+    pub uploaded: bool,
+}
+
+impl OwnData {
+    pub fn new(generation: Generation, cluster: Id, member: Id) -> OwnData {
+        OwnData { generation, cluster, member, provisional: false, etcd_minor: None, retired: None, uploaded: false }
+    }
+}

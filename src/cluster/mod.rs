@@ -1,0 +1,35 @@
+//! Everything that is stored, and its format: the record, the reports, the local state and the backups' names.
+//!
+//! Later releases must read all of it. `docs/storage.md` is the reference, and `tests/formats` holds samples.
+
+mod catalog;
+pub mod format;
+mod identity;
+mod local;
+mod record;
+mod report;
+
+pub use catalog::{Catalog, Position, Snapshot, SnapshotName};
+pub use identity::{Endpoint, Generation, Id, Ports, Seat, check_name};
+pub use local::{LocalState, OwnData};
+pub use record::{
+    Claim, Cluster, Event, EventKind, Joiner, Member, Origin, Phase, Record, RestoreRequest, Role, Scope, Source,
+};
+pub use report::{Holding, Rehearsal, Report};
+
+pub const RECORD_KEY: &str = "cluster.json";
+pub const REPORTS_PREFIX: &str = "nodes/";
+pub const BACKUPS_PREFIX: &str = "backups/";
+pub const HISTORY_PREFIX: &str = "history/";
+
+pub fn report_key(node: &str) -> String {
+    format!("{REPORTS_PREFIX}{node}.json")
+}
+
+pub fn history_key(record: &Record) -> String {
+    format!("{HISTORY_PREFIX}{:012}-{}.json", record.sequence, record.deployment)
+}
+
+pub fn majority(of: usize) -> usize {
+    of / 2 + 1
+}

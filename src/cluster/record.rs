@@ -1,0 +1,261 @@
+//! The record: the one document that all supervisors agree on, changed only by compare-and-swap.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Endpoint, Generation, Id, Seat, SnapshotName, majority};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Rises with every swap, so that a record that was rolled back is noticed.
+    pub sequence: u64,
+    /// Drawn at first boot and kept through every generation. It tells our data from a namesake's.
+    pub deployment: Id,
+    pub scope: Scope,
+    pub phase: Phase,
+    /// The newest generation that was committed.
+    pub cluster: Option<Cluster>,
+    /// The next generation, while a node builds it.
+    pub claim: Option<Claim>,
+    pub paused: bool,
+    /// An operator has allowed the recovery that `recovery.mode: manual` holds back.
+    pub recovery_released: bool,
+    pub restore: Option<RestoreRequest>,
+    /// The nodes that an operator has told to leave.
+    pub dismissed: BTreeSet<String>,
+    /// What the swap to this sequence number did. `history/` keeps a copy of each.
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scope {
+    pub name: String,
+    /// On AWS, `account/region/group`. Without one, the members' addresses say where the deployment is.
+    pub location: Option<String>,
+    /// The addresses that an operator has moved the deployment to, until a generation is formed there.
+    pub moved_to: Vec<String>,
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.name)?;
+        self.location.iter().try_for_each(|location| write!(f, " in {location}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    Forming,
+    Active,
+    Recovering,
+    Restoring,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Phase::Forming => "forming",
+            Phase::Active => "active",
+            Phase::Recovering => "recovering",
+            Phase::Restoring => "restoring",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    pub generation: Generation,
+    /// etcd's cluster id.
+    pub id: Id,
+    pub first_revision: i64,
+    pub origin: Option<Origin>,
+    pub members: Vec<Member>,
+    /// The node that is asking etcd for a member id.
+    pub joiner: Option<Joiner>,
+    /// Member ids that will never vote again.
+    pub lost: BTreeSet<Id>,
+    /// A member that has applied this raft index has seen every member that is being removed.
+    pub removal_index: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: Id,
+    #[serde(flatten)]
+    pub seat: Seat,
+    pub role: Role,
+    /// The run of the supervisor that took this id. None: the member was added by hand.
+    pub boot: Option<Id>,
+}
+
+/// A change of role is written here before etcd is asked for it, and is finished but never withdrawn: the request
+/// may take effect at any later time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Learner,
+    Promoting,
+    Voter,
+    Removing,
+}
+
+impl Role {
+    /// Whether the record cannot tell if the member has a vote.
+    pub fn is_changing(self) -> bool {
+        matches!(self, Role::Promoting | Role::Removing)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Joiner {
+    #[serde(flatten)]
+    pub seat: Seat,
+    pub boot: Id,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub generation: Generation,
+    #[serde(flatten)]
+    pub seat: Seat,
+    pub boot: Id,
+    /// None: an empty cluster.
+    pub source: Option<Source>,
+    pub first_revision: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Source {
+    pub snapshot: SnapshotName,
+    /// It lies in the store of `recovery.restore-from`, not in ours.
+    pub external: bool,
+}
+
+/// Where a generation's data came from, and so what may have been lost.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    #[serde(flatten)]
+    pub source: Source,
+    /// The highest revision of the generation before that any backup or report knew.
+    pub highest_known_revision: i64,
+    /// Newer snapshots that were damaged.
+    pub passed_over: Vec<SnapshotName>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let snapshot = &self.source.snapshot;
+        let revision = snapshot.position.revision;
+        write!(f, "restored from {snapshot}; any write after revision {revision} is lost")?;
+        if self.highest_known_revision > revision {
+            write!(f, " (the cluster had reached at least {})", self.highest_known_revision)?;
+        }
+        self.passed_over.iter().try_for_each(|damaged| write!(f, "; passed over the damaged {damaged}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RestoreRequest {
+    pub id: Id,
+    pub snapshot: SnapshotName,
+    /// Holds only until the phase is `restoring`.
+    pub expires: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub kind: EventKind,
+    pub time: Timestamp,
+    pub by: String,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EventKind {
+    Formation,
+    Membership,
+    Recovery,
+    Repair,
+    Operator,
+}
+
+impl Record {
+    /// The record that follows this one, for the caller to change.
+    pub fn next(&self, event: Event) -> Record {
+        Record { sequence: self.sequence.saturating_add(1), event, ..self.clone() }
+    }
+
+    pub fn generation(&self) -> Option<Generation> {
+        self.cluster.as_ref().map(|cluster| cluster.generation)
+    }
+
+    pub fn generation_number(&self) -> u32 {
+        self.generation().map_or(0, |generation| generation.number)
+    }
+
+    pub fn members(&self) -> &[Member] {
+        self.cluster.as_ref().map_or(&[], |cluster| &cluster.members)
+    }
+
+    /// Whether a node with this scope, whose list holds these addresses, belongs to the deployment.
+    pub fn admits<'a>(&self, scope: &Scope, mut listed: impl Iterator<Item = &'a Endpoint>) -> bool {
+        let seats =
+            || self.members().iter().map(|member| &member.seat).chain(self.claim.iter().map(|claim| &claim.seat));
+        let is_ours = |endpoint: &Endpoint| {
+            self.scope.moved_to.contains(&endpoint.address)
+                || seats().any(|seat| seat.endpoint.peer_authority() == endpoint.peer_authority())
+        };
+        self.scope.name == scope.name
+            && self.scope.location == scope.location
+            && (scope.location.is_some() || listed.any(is_ours))
+    }
+}
+
+impl Cluster {
+    pub fn member(&self, id: Id) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    pub fn is_lost(&self, member: &Member) -> bool {
+        self.lost.contains(&member.id)
+    }
+
+    pub fn not_lost(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| !self.is_lost(member))
+    }
+
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(move |member| member.role == role)
+    }
+
+    pub fn set_role(&mut self, id: Id, role: Role) {
+        self.members.iter_mut().filter(|member| member.id == id).for_each(|member| member.role = role);
+    }
+
+    /// Whether the members that are not lost make a quorum in at least one voter set that the record allows.
+    pub fn quorum_possible(&self) -> bool {
+        self.some_set_has_quorum(|member| !self.is_lost(member))
+    }
+
+    /// Whether the `available` members make a quorum in at least one voter set that the record allows.
+    pub fn some_set_has_quorum(&self, available: impl Fn(&Member) -> bool) -> bool {
+        self.has_quorum(&available, &available)
+    }
+
+    /// Whether the `available` members make a quorum in every voter set that the record allows.
+    pub fn every_set_has_quorum(&self, available: impl Fn(&Member) -> bool) -> bool {
+        self.has_quorum(&available, |member| !available(member))
+    }
+
+    fn has_quorum(&self, available: impl Fn(&Member) -> bool, changing_votes: impl Fn(&Member) -> bool) -> bool {
+        let votes =
+            |member: &&Member| member.role == Role::Voter || member.role.is_changing() && changing_votes(member);
+        let voters = self.members.iter().filter(votes);
+        voters.clone().filter(|member| available(member)).count() >= majority(voters.count())
+    }
+}

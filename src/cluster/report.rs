@@ -1,0 +1,59 @@
+//! What one node says about itself, in the store and on `/status`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Generation, Id};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub name: String,
+    /// Drawn at each start of the supervisor.
+    pub boot: Id,
+    /// Of the newest record that the node holds.
+    pub deployment: Option<Id>,
+    /// Of that record; 0 for none.
+    pub sequence: u64,
+    pub data: Holding,
+    pub etcd_running: bool,
+    /// Its etcd answers linearizable reads.
+    pub serving: bool,
+    /// The last revision that its etcd showed. Left out while it serves, so that a healthy node writes nothing.
+    pub revision: Option<i64>,
+    /// Rises while the node works on something that others wait for.
+    pub progress: u64,
+    pub rehearsal: Option<Rehearsal>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", tag = "holds")]
+pub enum Holding {
+    Nothing,
+    Unknown,
+    Data {
+        generation: Generation,
+        member: Id,
+        /// It has stopped for good, and the store has what it held.
+        uploaded: bool,
+    },
+}
+
+/// The outcome of a trial restore: a node's answer to an operator's request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rehearsal {
+    pub request: Id,
+    pub error: Option<String>,
+}
+
+impl Report {
+    pub fn generation(&self) -> Option<Generation> {
+        match self.data {
+            Holding::Data { generation, .. } => Some(generation),
+            Holding::Nothing | Holding::Unknown => None,
+        }
+    }
+
+    pub fn has_rehearsed(&self, request: Id) -> bool {
+        self.rehearsal == Some(Rehearsal { request, error: None })
+    }
+}

@@ -1,0 +1,179 @@
+//! What the planner can ask for. Each action is safe to repeat and safe to be killed in.
+
+use std::fmt;
+
+use super::{EtcdMember, Wait};
+use crate::cluster::{Claim, Endpoint, Generation, Id, LocalState, Record, RestoreRequest, Snapshot};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Act(Action),
+    Wait(Wait),
+    /// The supervisor is done; with a message, it has failed.
+    Exit(Option<String>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Replace the record that was observed, if it is still there.
+    Swap(Box<Record>),
+    /// Keep a copy of the record beside the generation's backups, which marks the generation as committed.
+    CopyRecord(Box<Record>),
+    SaveState(Box<LocalState>),
+    StartEtcd(Launch),
+    StopEtcd,
+    /// Ask the member at this endpoint for a change.
+    Ask(Endpoint, Change),
+    /// Move `member/` out of the way, then note in the local state that there is no data.
+    SetAside {
+        /// The store lacks what it holds, so it is never deleted.
+        keep: bool,
+    },
+    DeleteAside,
+    /// Run a task beside the loop, in place of any that is running.
+    Begin(Task),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub generation: Generation,
+    pub member: Id,
+    /// For a learner's first start, on an empty directory: the cluster that it joins.
+    pub join: Option<Vec<EtcdMember>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// Add this node.
+    AddLearner,
+    Promote(Id),
+    Remove(Id),
+    /// Give the member this node's peer URL.
+    UpdatePeerUrl(Id),
+    MoveLeader(Id),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Task {
+    /// Upload a snapshot of our running etcd, then refresh the copy of this record.
+    Snapshot(Generation, Box<Record>),
+    /// Upload what our stopped etcd's files hold, unless the store has it.
+    Salvage(Generation),
+    /// Find out whether etcd fails on a private copy of our data too.
+    CheckData,
+    /// Build the claim's data directory, upload it as the first snapshot, and install it as provisional.
+    Build(Box<Claim>, Box<Record>),
+    /// Restore the requested snapshot in private, and throw the result away.
+    Rehearse(RestoreRequest),
+    Verify(Snapshot),
+    /// Delete these snapshots, and these nodes' reports.
+    Expire(Vec<Snapshot>, Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Done,
+    /// The snapshot or data that the task read is damaged. Trying again would not help.
+    Damaged(String),
+    Failed(String),
+}
+
+impl Task {
+    /// Whether it works on `member/`, so that nothing else may.
+    pub fn is_exclusive(&self) -> bool {
+        matches!(self, Task::Salvage(_) | Task::CheckData | Task::Build(..))
+    }
+
+    pub fn label(&self) -> &'static str {
+        match self {
+            Task::Snapshot(..) => "snapshot",
+            Task::Salvage(_) => "salvage",
+            Task::CheckData => "check-data",
+            Task::Build(..) => "build",
+            Task::Rehearse(_) => "rehearse",
+            Task::Verify(_) => "verify",
+            Task::Expire(..) => "expire",
+        }
+    }
+}
+
+impl Action {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Action::Swap(_) => "swap-record",
+            Action::CopyRecord(_) => "copy-record",
+            Action::SaveState(_) => "save-state",
+            Action::StartEtcd(_) => "start-etcd",
+            Action::StopEtcd => "stop-etcd",
+            Action::Ask(_, Change::AddLearner) => "add-learner",
+            Action::Ask(_, Change::Promote(_)) => "promote",
+            Action::Ask(_, Change::Remove(_)) => "remove-member",
+            Action::Ask(_, Change::UpdatePeerUrl(_)) => "update-peer-url",
+            Action::Ask(_, Change::MoveLeader(_)) => "move-leader",
+            Action::SetAside { .. } => "set-aside",
+            Action::DeleteAside => "delete-aside",
+            Action::Begin(task) => task.label(),
+        }
+    }
+}
+
+impl Step {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Step::Act(action) => action.label(),
+            Step::Wait(reason) => reason.label(),
+            Step::Exit(_) => "exit",
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Step::Act(action) => action.fmt(f),
+            Step::Wait(reason) => reason.fmt(f),
+            Step::Exit(failure) => f.write_str(failure.as_deref().unwrap_or("stopped")),
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Action::Swap(record) => write!(f, "recording: {}", record.event.text),
+            Action::CopyRecord(_) => write!(f, "copying the record beside the backups"),
+            Action::SaveState(_) => write!(f, "saving the local state"),
+            Action::StartEtcd(Launch { generation, member, .. }) => {
+                write!(f, "starting etcd as member {member} of generation {}", generation.number)
+            }
+            Action::StopEtcd => write!(f, "stopping etcd"),
+            Action::Ask(_, Change::AddLearner) => write!(f, "asking etcd to add this node as a learner"),
+            Action::Ask(_, Change::Promote(id)) => write!(f, "asking etcd to promote {id}"),
+            Action::Ask(_, Change::Remove(id)) => write!(f, "asking etcd to remove {id}"),
+            Action::Ask(_, Change::UpdatePeerUrl(id)) => write!(f, "telling etcd the new address of {id}"),
+            Action::Ask(_, Change::MoveLeader(id)) => write!(f, "handing the leadership to {id}"),
+            Action::SetAside { keep: false } => write!(f, "setting the old data aside"),
+            Action::SetAside { keep: true } => {
+                write!(f, "setting the old data aside to keep: it could not be uploaded")
+            }
+            Action::DeleteAside => write!(f, "deleting the data that was set aside"),
+            Action::Begin(task) => task.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Task::Snapshot(..) => write!(f, "taking a snapshot"),
+            Task::Salvage(generation) => write!(f, "uploading this node's data of generation {}", generation.number),
+            Task::CheckData => write!(f, "checking the data on a private copy, since etcd keeps failing"),
+            Task::Build(claim, _) => write!(f, "building generation {}", claim.generation.number),
+            Task::Rehearse(request) => write!(f, "checking that {} restores", request.snapshot),
+            Task::Verify(snapshot) => write!(f, "verifying {}", snapshot.name),
+            Task::Expire(snapshots, reports) => {
+                write!(f, "deleting {} expired snapshots and {} old reports", snapshots.len(), reports.len())
+            }
+        }
+    }
+}

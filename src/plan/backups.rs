@@ -1,0 +1,68 @@
+//! The leader's snapshots and their expiry. The schedule comes from the listing, so it survives a change of leader.
+
+use std::time::Duration;
+
+use super::memory::Condition;
+use super::situation::Situation;
+use super::{Action, PASS, Rule, StoreView, Task, act};
+use crate::cluster::{Cluster, Record, Snapshot};
+
+/// The generation's newest sound snapshots that are kept whatever their age.
+const ALWAYS_KEPT: usize = 2;
+
+pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, cluster: &Cluster) -> Rule {
+    if !now.leads() || now.seen.task.is_some() {
+        return PASS;
+    }
+    let snapshot = is_due(now, store, cluster).then(|| Task::Snapshot(cluster.generation, Box::new(record.clone())));
+    let longest_pause = |task: &Task| match task {
+        Task::Snapshot(..) => now.settings.snapshot_interval.min(Duration::from_secs(60)),
+        _ => now.settings.snapshot_interval,
+    };
+    let mut tasks = snapshot.into_iter().chain(retention(now, store, record, cluster));
+    tasks
+        .find(|task| now.memory.backing_off(task.label(), longest_pause(task)).is_none())
+        .map_or(PASS, |task| act(Action::Begin(task)))
+}
+
+/// None for a time in the future, which a node with a wrong clock may have written.
+fn age(now: &Situation, snapshot: &Snapshot) -> Option<Duration> {
+    now.seen.time.duration_since(snapshot.name.time).try_into().ok()
+}
+
+fn is_due(now: &Situation, store: &StoreView, cluster: &Cluster) -> bool {
+    let interval = now.settings.snapshot_interval;
+    let mut usable = store.catalog.of(cluster.generation).filter(|snapshot| !now.memory.is_damaged(snapshot, false));
+    let position = now.seen.quorum.as_ref().and_then(|list| list.position);
+    let unchanged = usable.clone().any(|snapshot| Some(snapshot.name.position) == position);
+    let recent = usable.any(|snapshot| now.seen.time.duration_since(snapshot.name.time).unsigned_abs() < interval);
+    !store.catalog.committed.contains(&cluster.generation) || !unchanged && !recent
+}
+
+fn retention(now: &Situation, store: &StoreView, record: &Record, cluster: &Cluster) -> Option<Task> {
+    if record.paused || record.restore.is_some() {
+        return None;
+    }
+    let ttl = now.settings.snapshot_ttl;
+    let undamaged = store.catalog.of(cluster.generation).filter(|snapshot| !now.memory.is_damaged(snapshot, false));
+    let kept: Vec<&Snapshot> = undamaged.take(ALWAYS_KEPT).collect();
+    let expired: Vec<Snapshot> = store
+        .catalog
+        .snapshots
+        .iter()
+        .filter(|snapshot| {
+            !kept.is_empty() && !kept.contains(snapshot) && age(now, snapshot).is_some_and(|age| age > ttl)
+        })
+        .cloned()
+        .collect();
+    // Nothing goes until what stays has been read back whole.
+    if let Some(unverified) = kept.iter().find(|snapshot| !expired.is_empty() && !now.memory.sound.contains(snapshot)) {
+        return Some(Task::Verify((*unverified).clone()));
+    }
+    let departed = store
+        .reports
+        .keys()
+        .filter(|node| now.memory.held(&Condition::Departed((*node).clone())) > now.settings.unhealthy_member_ttl);
+    let departed: Vec<String> = departed.cloned().collect();
+    (!expired.is_empty() || !departed.is_empty()).then_some(Task::Expire(expired, departed))
+}

@@ -1,0 +1,252 @@
+//! What one run of the supervisor remembers between observations. Forgetting it only makes the node wait longer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::situation::{Situation, Standing, age};
+use super::{Action, Fate, Observation, Outcome, Settings, Step, Task};
+use crate::cluster::{Id, LocalState, Phase, Record, Rehearsal, Role, Snapshot, Source};
+
+/// A longer gap between two observations means that we were frozen or blind, and shows nothing about others.
+const LONGEST_GAP: Duration = Duration::from_secs(20);
+/// etcd counts as crash-looping until it has stayed up this long.
+const STABLE_AFTER: Duration = Duration::from_secs(30);
+/// After this many failures in a row, nobody waits for a task any longer.
+pub(super) const ATTEMPTS: u32 = 3;
+const ETCD: &str = "etcd";
+
+/// Something whose duration matters. Its timer restarts whenever an observation does not show it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Condition {
+    EtcdUp,
+    NoQuorum,
+    /// The record allows a voter set without a quorum, and the members, though all up, do not elect a leader.
+    Stalemate,
+    /// Our own list lacks this node.
+    Unlisted,
+    /// The member is unhealthy, while the others have a quorum.
+    Silent(Id),
+    Forgotten(String),
+    /// The node runs, but its report is not in our store.
+    Unshared(String),
+    /// The record has stood at this sequence number.
+    RecordAt(u64),
+    /// While a generation is formed: the node's report has stood at this boot and progress.
+    Quiet(String, Option<(Id, u64)>),
+    /// The report is of a node that is neither listed nor a member.
+    Departed(String),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Failure {
+    pub count: u32,
+    pub at: Duration,
+    pub error: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    uptime: Duration,
+    timers: BTreeMap<Condition, Duration>,
+    failures: BTreeMap<&'static str, Failure>,
+    /// The newest record that was trusted. A node without data has nowhere else to keep it.
+    record: Option<Record>,
+    /// The member ids whose data this run has held. None of them is ever started on an empty directory again.
+    pub(super) held_ids: BTreeSet<Id>,
+    pub(super) revision: Option<i64>,
+    pub(super) progress: u64,
+    pub(super) sound: BTreeSet<Snapshot>,
+    pub(super) damaged: BTreeSet<Source>,
+    /// The verdict on our data since etcd last failed: Some(None) is sound.
+    pub(super) data_damage: Option<Option<String>>,
+    /// The store has had what `member/` holds since etcd last ran.
+    pub(super) salvaged: bool,
+    pub(super) rehearsal: Option<Rehearsal>,
+    /// Our etcd's files are gone, and the store has been offered what it still held in memory.
+    pub(super) rescued: bool,
+    stopping: bool,
+}
+
+impl Memory {
+    pub fn note_observation(&mut self, seen: &Observation, settings: &Settings) {
+        let situation = Situation::new(seen, self, settings);
+        let conditions = conditions(&situation);
+        let record = situation.trusted().filter(|record| self.record.as_ref() != Some(record)).cloned();
+        let held = situation.data().map(|data| data.member);
+        let revision = situation.own_probe().map(|probe| probe.revision);
+
+        let gap = seen.uptime.saturating_sub(self.uptime).min(LONGEST_GAP);
+        let held_for = |condition: &Condition| self.timers.get(condition).map_or(Duration::ZERO, |held| *held + gap);
+        self.timers = conditions.into_iter().map(|condition| (condition.clone(), held_for(&condition))).collect();
+        if seen.task.as_ref().is_some_and(|task| task.is_exclusive() && self.failures_of(task.label()) < ATTEMPTS) {
+            self.progress = self.progress.max(seen.uptime.as_secs());
+        }
+        self.uptime = seen.uptime;
+        self.record = record.or(self.record.take());
+        self.held_ids.extend(held);
+        self.revision = revision.or(self.revision);
+        if self.held(&Condition::EtcdUp) >= STABLE_AFTER {
+            self.failures.remove(ETCD);
+        }
+        // An outage of the store says nothing about our data, and the last upload gets attempts of its own.
+        if seen.store.is_err() && !seen.stopping || seen.stopping != self.stopping {
+            self.failures.retain(|label, _| *label == ETCD);
+        }
+        self.stopping = seen.stopping;
+    }
+
+    /// Takes note of how an action ended; for `Begin`, of how its task did.
+    pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
+        let damage = match outcome {
+            Outcome::Failed(error) => return self.note_failure(action, error),
+            Outcome::Damaged(damage) => Some(damage.clone()),
+            Outcome::Done => None,
+        };
+        self.failures.remove(action.label());
+        match (action, damage) {
+            (Action::StartEtcd(_), _) => {
+                (self.salvaged, self.rescued, self.data_damage) = (false, false, None);
+                self.failures.remove("salvage");
+                self.timers.remove(&Condition::EtcdUp);
+            }
+            (Action::SetAside { .. }, _) => {
+                (self.salvaged, self.data_damage) = (false, None);
+                self.failures.clear();
+            }
+            (Action::Begin(Task::Snapshot(..)), _) => self.rescued = !self.timers.contains_key(&Condition::EtcdUp),
+            (Action::Begin(Task::Salvage(_)), None) => self.salvaged = true,
+            (Action::Begin(task @ Task::Salvage(_)), Some(error)) => {
+                self.failures.insert(task.label(), Failure { count: ATTEMPTS, at: self.uptime, error });
+            }
+            (Action::Begin(Task::CheckData), damage) => self.data_damage = Some(damage),
+            (Action::Begin(Task::Build(claim, _)), Some(_)) => self.damaged.extend(claim.source.clone()),
+            (Action::Begin(Task::Rehearse(request)), error) => {
+                self.rehearsal = Some(Rehearsal { request: request.id, error })
+            }
+            (Action::Begin(Task::Verify(snapshot)), None) => drop(self.sound.insert(snapshot.clone())),
+            (Action::Begin(Task::Verify(snapshot)), Some(_)) => {
+                self.damaged.insert(Source { snapshot: snapshot.name.clone(), external: false });
+            }
+            (Action::Begin(Task::Expire(snapshots, _)), _) => self.sound.retain(|sound| !snapshots.contains(sound)),
+            _ => {}
+        }
+    }
+
+    /// The newest record that this node holds, in memory or in its local state.
+    pub fn newest_record<'a>(&'a self, state: Option<&'a LocalState>) -> Option<&'a Record> {
+        match (self.record.as_ref(), state.map(|state| &state.record)) {
+            (Some(seen), Some(saved)) if seen.deployment == saved.deployment && age(seen) > age(saved) => Some(seen),
+            (seen, saved) => saved.or(seen),
+        }
+    }
+
+    /// Takes note that etcd has ended without being told to.
+    pub fn note_etcd_exit(&mut self, how: &str) {
+        self.count_failure(ETCD, how);
+    }
+
+    fn note_failure(&mut self, action: &Action, error: &str) {
+        self.count_failure(action.label(), error);
+        match action {
+            Action::Begin(Task::Rehearse(request)) if self.failures_of(action.label()) >= ATTEMPTS => {
+                self.rehearsal = Some(Rehearsal { request: request.id, error: Some(error.to_owned()) });
+                self.failures.remove(action.label());
+            }
+            Action::Begin(Task::Snapshot(..)) => self.rescued = !self.timers.contains_key(&Condition::EtcdUp),
+            _ => {}
+        }
+    }
+
+    fn count_failure(&mut self, label: &'static str, error: &str) {
+        let count = self.failures_of(label).saturating_add(1);
+        self.failures.insert(label, Failure { count, at: self.uptime, error: error.to_owned() });
+    }
+
+    pub(super) fn failures_of(&self, label: &str) -> u32 {
+        self.failures.get(label).map_or(0, |failure| failure.count)
+    }
+
+    pub(super) fn etcd_failure(&self) -> Option<&Failure> {
+        self.failures.get(ETCD)
+    }
+
+    pub(super) fn last_error(&self, label: &str) -> Option<&str> {
+        self.failures.get(label).map(|failure| failure.error.as_str())
+    }
+
+    /// The failure that it is too soon to try again after. The first retry is at once; then the pause doubles.
+    pub(super) fn backing_off(&self, label: &str, longest: Duration) -> Option<&Failure> {
+        self.failures.get(label).filter(|failure| {
+            let pause = Duration::from_millis(250 << failure.count.min(16)).min(longest);
+            failure.count > 1 && self.uptime < failure.at + pause
+        })
+    }
+
+    pub(super) fn etcd_backing_off(&self) -> Option<&Failure> {
+        self.backing_off(ETCD, Duration::from_secs(15))
+    }
+
+    pub(super) fn held(&self, condition: &Condition) -> Duration {
+        self.timers.get(condition).copied().unwrap_or_default()
+    }
+
+    pub(super) fn is_damaged(&self, snapshot: &Snapshot, external: bool) -> bool {
+        self.damaged.contains(&Source { snapshot: snapshot.name.clone(), external })
+    }
+
+    /// The step as a sentence, with the error that its last attempt met.
+    pub(super) fn reason(&self, step: &Step) -> String {
+        match self.last_error(step.label()) {
+            Some(error) => format!("{step} (last attempt: {error})"),
+            None => step.to_string(),
+        }
+    }
+}
+
+fn conditions(now: &Situation) -> Vec<Condition> {
+    let mut conditions = Vec::new();
+    let seen = now.seen;
+    if now.own_probe().is_some() && now.has_whole_data() {
+        conditions.push(Condition::EtcdUp);
+    }
+    if let Ok(fleet) = &seen.fleet {
+        conditions.extend(fleet.instance(&seen.me.name).is_none().then_some(Condition::Unlisted));
+        let forgotten = fleet.fates.iter().filter(|(_, fate)| **fate == Fate::Forgotten);
+        conditions.extend(forgotten.map(|(name, _)| Condition::Forgotten(name.clone())));
+    }
+    if seen.store.is_ok() {
+        conditions
+            .extend(seen.live.keys().filter(|name| now.fresh_report(name).is_none()).cloned().map(Condition::Unshared));
+    }
+    let Standing::Trusted(store, record) = &now.standing else { return conditions };
+    conditions.push(Condition::RecordAt(record.sequence));
+    if record.phase != Phase::Active {
+        let seats =
+            record.members().iter().map(|member| &member.seat).chain(record.claim.iter().map(|claim| &claim.seat));
+        conditions.extend(seats.map(|seat| &seat.name).chain(seen.live.keys()).map(|name| now.quiet(name)));
+    }
+    let Some(cluster) = record.cluster.as_ref().filter(|_| record.phase == Phase::Active && !record.paused) else {
+        return conditions;
+    };
+    if seen.quorum.is_some() {
+        conditions.extend(cluster.members.iter().filter(|m| !now.is_healthy(m.id)).map(|m| Condition::Silent(m.id)));
+        if let Ok(fleet) = &seen.fleet {
+            let departed = |name: &&String| {
+                fleet.instance(name).is_none() && cluster.members.iter().all(|m| m.seat.name != **name)
+            };
+            conditions.extend(store.reports.keys().filter(departed).cloned().map(Condition::Departed));
+        }
+    } else {
+        conditions.push(Condition::NoQuorum);
+        let all_up = cluster.not_lost().filter(|member| member.role != Role::Learner).all(|member| {
+            member.seat.name == seen.me.name
+                || now
+                    .fresh_report(&member.seat.name)
+                    .is_some_and(|it| !it.serving && (it.etcd_running || member.role.is_changing()))
+        });
+        if all_up && !cluster.every_set_has_quorum(|member| !cluster.is_lost(member)) && cluster.quorum_possible() {
+            conditions.push(Condition::Stalemate);
+        }
+    }
+    conditions
+}

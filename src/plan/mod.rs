@@ -1,0 +1,116 @@
+//! The decisions. Nothing here does I/O, reads a clock or draws a random number: all of that is in the observation.
+//!
+//! `docs/design.md` has the safety argument that these rules carry out.
+
+mod action;
+mod backups;
+mod formation;
+mod loss;
+mod membership;
+mod memory;
+mod observation;
+pub mod operator;
+mod own_data;
+mod recovery;
+mod repair;
+mod situation;
+mod wait;
+
+pub use action::{Action, Change, Launch, Outcome, Step, Task};
+pub use memory::Memory;
+pub use observation::{
+    Disk, EtcdMember, Fact, Fate, Files, Fleet, Instance, Listing, MemberList, Observation, Probe, Settings, StoreView,
+    Stored,
+};
+pub use wait::Wait;
+
+use std::ops::ControlFlow;
+
+use crate::cluster::{Cluster, Phase, Record, Report};
+use situation::{Situation, Standing};
+
+/// A rule either decides the step (`Break`) or leaves it to the rules after it, so `?` chains them in order.
+type Rule = ControlFlow<Step>;
+
+const PASS: Rule = ControlFlow::Continue(());
+
+fn act(action: Action) -> Rule {
+    ControlFlow::Break(Step::Act(action))
+}
+
+fn wait(reason: Wait) -> Rule {
+    ControlFlow::Break(Step::Wait(reason))
+}
+
+#[derive(Debug)]
+pub struct Decision {
+    pub step: Step,
+    pub report: Report,
+    /// The store is ours to write to, and its copy of the report differs.
+    pub publish: bool,
+    /// The node is a voter that means to stay. It is ready if it has a quorum as well.
+    pub in_service: bool,
+}
+
+/// Decides one step. `memory` must have taken note of this observation.
+pub fn plan(seen: &Observation, memory: &Memory, settings: &Settings) -> Decision {
+    let situation = Situation::new(seen, memory, settings);
+    let step = rules(&situation).break_value().unwrap_or(Step::Wait(Wait::Healthy));
+    let report = situation.report(memory.reason(&step));
+    let foreign = situation.data().is_some() && situation.held.is_none();
+    let publish = situation.may_write() && !foreign && situation.stored_report(&report.name) != Some(&report);
+    Decision { step, report, publish, in_service: situation.in_service() }
+}
+
+/// The cluster whose members an observation must ask: that of the newer of the stored record and the one we hold.
+pub fn cluster_to_observe<'a>(
+    stored: Option<&'a Record>,
+    held: Option<&'a Record>,
+    has_data: bool,
+) -> Option<&'a Cluster> {
+    let newest = match (stored, held) {
+        (Some(stored), Some(held)) if stored.deployment != held.deployment => {
+            if has_data {
+                held
+            } else {
+                stored
+            }
+        }
+        (Some(stored), Some(held)) if situation::age(held) > situation::age(stored) => held,
+        _ => stored.or(held)?,
+    };
+    newest.cluster.as_ref()
+}
+
+fn rules(now: &Situation) -> Rule {
+    if now.seen.stopping {
+        return own_data::shut_down(now);
+    }
+    own_data::look_after(now)?;
+    match &now.standing {
+        Standing::Unknown(reason) | Standing::OutOfScope(reason) => wait(reason.clone()),
+        Standing::Doubted(store) => repair::replace_record(now, store),
+        Standing::Trusted(store, record) => follow(now, store, record),
+    }
+}
+
+fn follow(now: &Situation, store: &StoreView, record: &Record) -> Rule {
+    let Some(cluster) = &record.cluster else {
+        return formation::form(now, store, record);
+    };
+    membership::keep_own_seat(now, record, cluster)?;
+    loss::record_losses(now, record, cluster)?;
+    if record.phase != Phase::Active {
+        return recovery::rebuild(now, store, record, cluster);
+    }
+    backups::keep_up(now, store, record, cluster)?;
+    membership::copy_from_etcd(now, record, cluster)?;
+    recovery::answer_operator(now, record, cluster)?;
+    if record.paused {
+        return wait(Wait::Paused);
+    }
+    match &now.seen.quorum {
+        Some(quorum) => membership::maintain(now, record, cluster, quorum),
+        None => recovery::without_quorum(now, record, cluster),
+    }
+}

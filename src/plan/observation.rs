@@ -1,0 +1,193 @@
+//! All that the planner knows of the world.
+//!
+//! The order of reading is part of the safety argument: reports, then backups, then the record, then etcd. So a
+//! record is at least as new as any report or backup, and a member list at least as new as the record.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Task;
+use crate::cluster::{Catalog, Endpoint, Id, LocalState, Position, Record, Report, Scope, Seat};
+
+/// A fact, or why it is unknown. Absence is a known fact, and lives inside `T`.
+pub type Fact<T> = Result<T, String>;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub unhealthy_member_ttl: Duration,
+    pub snapshot_interval: Duration,
+    pub snapshot_ttl: Duration,
+    pub recovery_wait: Duration,
+    pub manual_recovery: bool,
+    /// 6 for etcd 3.6.
+    pub etcd_minor: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Observation {
+    /// Since the supervisor started. Every timeout is measured with this, never with `time`.
+    pub uptime: Duration,
+    pub time: Timestamp,
+    pub random: Id,
+    pub me: Seat,
+    pub boot: Id,
+    /// The supervisor has been told to stop.
+    pub stopping: bool,
+    pub scope: Fact<Scope>,
+    pub fleet: Fact<Fleet>,
+    pub store: Fact<StoreView>,
+    /// The backups of `recovery.restore-from`. None: not configured.
+    pub external: Option<Fact<Catalog>>,
+    pub disk: Fact<Disk>,
+    /// The member id that our etcd child runs as.
+    pub running: Option<Id>,
+    pub task: Option<Task>,
+    /// The members of the generation that answer, by id.
+    pub probes: BTreeMap<Id, Probe>,
+    /// The member list of a member that has just answered a linearizable read: ours, if it does.
+    pub quorum: Option<MemberList>,
+    /// Without a quorum: the list as far as our own etcd has applied it.
+    pub applied: Option<MemberList>,
+    /// What the other supervisors that answer say on `/status`, by name.
+    pub live: BTreeMap<String, Report>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fleet {
+    pub desired: usize,
+    pub instances: Vec<Instance>,
+    /// The members' instances that the cloud no longer runs. Static hosts have no fate.
+    pub fates: BTreeMap<String, Fate>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub name: String,
+    /// None until the cloud shows it running.
+    pub endpoint: Option<Endpoint>,
+    pub listing: Listing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing {
+    Wanted,
+    /// On its way out of the group, or out of the static list.
+    Excluded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Terminated,
+    /// The cloud knows no such instance, which for a while may only mean a stale reply.
+    Forgotten,
+}
+
+impl Fleet {
+    pub fn instance(&self, name: &str) -> Option<&Instance> {
+        self.instances.iter().find(|instance| instance.name == name)
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.instances.iter().filter_map(|instance| instance.endpoint.as_ref())
+    }
+
+    pub fn wanted(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(|instance| instance.listing == Listing::Wanted)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct StoreView {
+    pub reports: BTreeMap<String, Report>,
+    pub catalog: Catalog,
+    pub record: Stored,
+    /// The newest generation's copy of the record, unless it is garbled. Read only when `needs_evidence`.
+    pub record_copy: Option<Record>,
+    /// Whether `history/` has entries. Read only when `needs_evidence`.
+    pub has_history: bool,
+}
+
+impl StoreView {
+    /// The deployment that the store belongs to, once one has been formed in it.
+    pub fn deployment(&self) -> Option<Id> {
+        let formed = self.record.valid().filter(|record| record.cluster.is_some());
+        self.record_copy.as_ref().or(formed).map(|record| record.deployment)
+    }
+
+    /// Whether the record is missing, garbled or older than the backups.
+    pub fn needs_evidence(&self) -> bool {
+        let backed_up = self.catalog.newest_generation().map_or(0, |generation| generation.number);
+        self.record.valid().is_none_or(|record| record.generation_number() < backed_up)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Stored {
+    Absent,
+    Garbled,
+    Valid(Box<Record>),
+}
+
+impl Stored {
+    pub fn valid(&self) -> Option<&Record> {
+        match self {
+            Stored::Valid(record) => Some(record),
+            Stored::Absent | Stored::Garbled => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Disk {
+    pub state: Option<LocalState>,
+    pub files: Files,
+    /// There is data set aside that may go once it is no longer needed.
+    pub has_aside: bool,
+}
+
+/// What `member/` holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Files {
+    Missing,
+    /// A database without its log, or the reverse. etcd would start on that, having forgotten its votes.
+    Partial,
+    Whole,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    pub leader: Option<Id>,
+    pub applied_index: u64,
+    pub revision: i64,
+    pub database_size: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MemberList {
+    /// The member that gave it.
+    pub from: Id,
+    /// What that member had applied just before.
+    pub applied_index: u64,
+    pub members: Vec<EtcdMember>,
+    /// None if etcd did not tell.
+    pub position: Option<Position>,
+}
+
+impl MemberList {
+    pub fn member(&self, id: Id) -> Option<&EtcdMember> {
+        self.members.iter().find(|member| member.id == id)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EtcdMember {
+    pub id: Id,
+    /// Empty until the member has started.
+    pub name: String,
+    pub peer_url: String,
+    /// As far as its URLs tell.
+    pub endpoint: Endpoint,
+    pub learner: bool,
+}

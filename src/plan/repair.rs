@@ -1,0 +1,119 @@
+//! No usable record: repair it from what is alive, else from a copy, and only with no trace of one start afresh.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::memory::Condition;
+use super::situation::{Situation, age, all_reports};
+use super::{Action, Fleet, PASS, Rule, StoreView, Stored, Wait, act, formation, membership, wait};
+use crate::cluster::{EventKind, Holding, Phase, Record, Report, majority};
+
+/// A node that has just started needs a moment to write its first report.
+const UNSHARED_FOR: Duration = Duration::from_secs(10);
+
+pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
+    let reported = all_reports(now.seen, store).filter_map(Report::generation);
+    let newest_number =
+        reported.chain(store.catalog.newest_generation()).map(|generation| generation.number).max().unwrap_or(0);
+    let copies = [store.record_copy.as_ref(), store.record.valid(), now.held];
+    let sequences = all_reports(now.seen, store)
+        .map(|report| report.sequence)
+        .chain(copies.iter().flatten().map(|copy| copy.sequence));
+    let sequence = sequences.max().unwrap_or(0).saturating_add(1);
+    let best = copies
+        .into_iter()
+        .flatten()
+        .max_by_key(|copy| age(copy))
+        .filter(|copy| copy.generation_number() >= newest_number);
+    let repaired = |mut record: Record, from: &str| {
+        record.sequence = sequence;
+        record.event = now
+            .event(EventKind::Repair, format!("the record was missing, garbled or old, and is repaired from {from}"));
+        act(Action::Swap(Box::new(record)))
+    };
+
+    if let Some(node) = now
+        .seen
+        .live
+        .values()
+        .find(|report| report.sequence > best.map_or(0, |best| best.sequence) && report.data != Holding::Unknown)
+    {
+        return wait(Wait::Repair { by: node.name.clone() });
+    }
+    if let (Some(best), Some(list)) = (best, &now.seen.quorum) {
+        let mut record = best.clone();
+        if let Some(cluster) =
+            record.cluster.as_mut().filter(|cluster| now.held.and_then(Record::generation) == Some(cluster.generation))
+        {
+            membership::merge(cluster, list);
+            return repaired(record, "the live cluster");
+        }
+    }
+
+    let fleet = match &now.seen.fleet {
+        Ok(fleet) => fleet,
+        Err(error) => return wait(Wait::Cloud(error.clone())),
+    };
+    hear_from_all(now, fleet)?;
+    if let Some(node) = now.seen.live.values().find(|report| report.serving) {
+        return wait(Wait::Repair { by: node.name.clone() });
+    }
+    if let Some(best) = best {
+        return repaired(best.clone(), "its newest copy");
+    }
+    if newest_number > 0 || store.has_history || !store.catalog.is_empty() || !matches!(store.record, Stored::Absent) {
+        return wait(Wait::NothingToRestore(
+            "the store shows that there was a cluster, but has no readable record of its newest generation; point \
+             `snapshot` at an empty store or prefix, then bring a backup in with `etcd-warden restore --file`"
+                .to_owned(),
+        ));
+    }
+    first_boot(now, store, sequence)
+}
+
+/// Whoever is silent may be the one that holds the data.
+fn hear_from_all(now: &Situation, fleet: &Fleet) -> Rule {
+    let (present, needed) = (fleet.wanted().count(), majority(fleet.desired));
+    if present < needed {
+        return wait(Wait::Instances { present, needed });
+    }
+    let others = fleet.instances.iter().map(|instance| &instance.name).filter(|name| **name != now.seen.me.name);
+    let unheard = others.filter(|name| now.fresh_report(name).is_none_or(|report| report.data == Holding::Unknown));
+    let (unshared, silent): (Vec<_>, Vec<_>) =
+        unheard.cloned().partition(|name| now.memory.held(&Condition::Unshared(name.clone())) >= UNSHARED_FOR);
+    if !unshared.is_empty() {
+        return wait(Wait::SeparateStores(unshared));
+    }
+    if !silent.is_empty() {
+        return wait(Wait::Reports(silent));
+    }
+    PASS
+}
+
+fn first_boot(now: &Situation, store: &StoreView, sequence: u64) -> Rule {
+    if let Some(reason) = now.unfit() {
+        return wait(reason);
+    }
+    let (source, scope) = match (formation::first_source(now), &now.seen.scope) {
+        (Ok((source, _)), Ok(scope)) => (source, scope.clone()),
+        (Err(reason), _) => return wait(reason),
+        (_, Err(error)) => return wait(Wait::Cloud(error.clone())),
+    };
+    let mut record = Record {
+        sequence,
+        deployment: now.seen.random,
+        scope,
+        phase: Phase::Forming,
+        cluster: None,
+        claim: None,
+        paused: false,
+        recovery_released: false,
+        restore: None,
+        dismissed: BTreeSet::new(),
+        event: now.event(EventKind::Formation, String::new()),
+    };
+    let claim = formation::new_claim(now, store, &record, source);
+    record.event.text = formation::describe(&claim);
+    record.claim = Some(claim);
+    act(Action::Swap(Box::new(record)))
+}

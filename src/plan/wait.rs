@@ -1,0 +1,156 @@
+//! Why a node does nothing. Where an operator could end the wait, the reason says how.
+
+use std::fmt;
+
+use super::Task;
+use crate::cluster::Scope;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    Healthy,
+    Degraded { healthy: usize, desired: usize },
+    Paused,
+    Busy(Task),
+    BackingOff { after: String },
+    Disk(String),
+    Mount { expected: String, found: String },
+    Store(String),
+    Cloud(String),
+    OutOfScope { theirs: Scope, ours: Scope },
+    SeparateStores(Vec<String>),
+    Instances { present: usize, needed: usize },
+    Reports(Vec<String>),
+    Repair { by: String },
+    NothingToRestore(String),
+    Claim { by: String },
+    Survivors(Vec<String>),
+    VotersToStop(Vec<String>),
+    NoQuorum { silent: Vec<String> },
+    Unsupervised(Vec<String>),
+    Release,
+    NotListed,
+    Left,
+    OtherChange { of: String },
+    SeatTaken { by: String },
+    UnhealthyVoters(Vec<String>),
+    Full,
+    CatchingUp,
+    RemovalWouldCostQuorum { of: String },
+}
+
+impl Wait {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Wait::Healthy => "healthy",
+            Wait::Degraded { .. } => "degraded",
+            Wait::Paused => "paused",
+            Wait::Busy(task) => task.label(),
+            Wait::BackingOff { .. } => "backing-off",
+            Wait::Disk(_) => "disk-unreadable",
+            Wait::Mount { .. } => "mount-missing",
+            Wait::Store(_) => "store-unavailable",
+            Wait::Cloud(_) => "cloud-unavailable",
+            Wait::OutOfScope { .. } => "out-of-scope",
+            Wait::SeparateStores(_) => "separate-stores",
+            Wait::Instances { .. } => "too-few-instances",
+            Wait::Reports(_) => "awaiting-reports",
+            Wait::Repair { .. } => "awaiting-repair",
+            Wait::NothingToRestore(_) => "nothing-to-restore",
+            Wait::Claim { .. } => "awaiting-claim",
+            Wait::Survivors(_) => "awaiting-survivors",
+            Wait::VotersToStop(_) => "awaiting-stop",
+            Wait::NoQuorum { .. } => "no-quorum",
+            Wait::Unsupervised(_) => "unsupervised-voters",
+            Wait::Release => "awaiting-operator",
+            Wait::NotListed => "not-listed",
+            Wait::Left => "left",
+            Wait::OtherChange { .. } => "awaiting-turn",
+            Wait::SeatTaken { .. } => "seat-taken",
+            Wait::UnhealthyVoters(_) => "unhealthy-voters",
+            Wait::Full => "cluster-full",
+            Wait::CatchingUp => "catching-up",
+            Wait::RemovalWouldCostQuorum { .. } => "removal-unsafe",
+        }
+    }
+
+    /// Whether this may last for good, so that looking again within a second would only run up a bill.
+    pub fn is_restful(&self) -> bool {
+        matches!(self, Wait::Healthy | Wait::Paused | Wait::Left | Wait::Full | Wait::OutOfScope { .. })
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Wait::Healthy => write!(f, "healthy"),
+            Wait::Degraded { healthy, desired } => {
+                write!(f, "serving, but degraded: {healthy} of {desired} voters are healthy")
+            }
+            Wait::Paused => write!(f, "paused by an operator; `etcd-warden resume` ends that"),
+            Wait::Busy(task) => task.fmt(f),
+            Wait::BackingOff { after } => write!(f, "waiting to try again: {after}"),
+            Wait::Disk(error) => write!(f, "waiting for the data directory: {error}"),
+            Wait::Mount { expected, found } => write!(
+                f,
+                "waiting for the data volume: the data was on the mount {expected}, and the directory is now on {found}; \
+                 if it is gone for good, run `etcd-warden recover --gone` with this node's name"
+            ),
+            Wait::Store(error) => write!(f, "waiting for the store: {error}"),
+            Wait::Cloud(error) => write!(f, "waiting for the cloud: {error}"),
+            Wait::OutOfScope { theirs, ours } => {
+                if (&theirs.name, &theirs.location) == (&ours.name, &ours.location) {
+                    write!(f, "the store belongs to a deployment {theirs} at other addresses")?;
+                } else {
+                    write!(f, "the store belongs to the deployment {theirs}, and this is {ours}")?;
+                }
+                write!(f, "; give each its own store or prefix, or take it over with `etcd-warden recover`")
+            }
+            Wait::SeparateStores(nodes) => write!(
+                f,
+                "waiting for {}: running, but with no report in this store; all nodes must share one store",
+                nodes.join(", ")
+            ),
+            Wait::Instances { present, needed } => {
+                write!(f, "waiting for instances: {present} of the {needed} needed are present")
+            }
+            Wait::Reports(nodes) => {
+                write!(f, "no usable record: waiting for a report of their data from {}", nodes.join(", "))
+            }
+            Wait::Repair { by } => write!(f, "the record is missing, garbled or old: waiting for {by} to repair it"),
+            Wait::NothingToRestore(why) => write!(f, "refusing to start empty: {why}"),
+            Wait::Claim { by } => write!(f, "waiting for {by} to form the next generation"),
+            Wait::Survivors(nodes) => write!(f, "waiting for {} to upload what survives", nodes.join(", ")),
+            Wait::VotersToStop(nodes) => write!(
+                f,
+                "restoring: waiting for {} to stop; for a host that is gone for good, run `etcd-warden recover --gone NAME`",
+                nodes.join(", ")
+            ),
+            Wait::NoQuorum { silent } if silent.is_empty() => write!(f, "no quorum, though every member answers"),
+            Wait::NoQuorum { silent } => write!(
+                f,
+                "no quorum: waiting for {}; for a host that is gone for good, run `etcd-warden recover --gone NAME`",
+                silent.join(", ")
+            ),
+            Wait::Unsupervised(members) => write!(
+                f,
+                "the quorum is lost, but {} cannot be stopped from here; stop it, then run `etcd-warden recover --gone NAME`",
+                members.join(", ")
+            ),
+            Wait::Release => {
+                write!(f, "the quorum is lost for good, and recovery.mode is manual: run `etcd-warden recover`")
+            }
+            Wait::NotListed => write!(f, "waiting for the cloud to list this instance as running in its group"),
+            Wait::Left => write!(f, "this node has left the cluster"),
+            Wait::OtherChange { of } => write!(f, "waiting for the membership change of {of} to finish"),
+            Wait::SeatTaken { by } => {
+                write!(f, "waiting for the removal of member {by}, which has this node's name or address")
+            }
+            Wait::UnhealthyVoters(voters) => {
+                write!(f, "waiting to join until {} is healthy or removed", voters.join(", "))
+            }
+            Wait::Full => write!(f, "not joining: the cluster has as many voters as it may"),
+            Wait::CatchingUp => write!(f, "catching up as a learner"),
+            Wait::RemovalWouldCostQuorum { of } => write!(f, "not removing {of} yet: the rest would have no quorum"),
+        }
+    }
+}
