@@ -8,7 +8,7 @@ use super::situation::Situation;
 use super::{Action, Change, EtcdMember, Listing, MemberList, PASS, Rule, Wait, act, wait};
 use crate::cluster::{Cluster, Id, Joiner, Member, Record, Role, Seat, majority};
 
-const MAX_VOTERS: usize = 7;
+pub const MAX_VOTERS: usize = 7;
 /// A learner this close to the others is worth asking for; etcd has the last word.
 const CAUGHT_UP_WITHIN: u64 = 1000;
 /// A learner answers nothing while it receives a large database.

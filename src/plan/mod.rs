@@ -17,6 +17,7 @@ mod situation;
 mod wait;
 
 pub use action::{Action, Change, Launch, Outcome, Step, Task};
+pub use membership::MAX_VOTERS;
 pub use memory::Memory;
 pub use observation::{
     Disk, EtcdMember, Fact, Fate, Files, Fleet, Instance, Listing, MemberList, Observation, Probe, Settings, StoreView,

@@ -1,0 +1,68 @@
+//! From a stored snapshot to the data directory of a new generation's founder.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::snapshot::facts_of;
+use super::{Damaged, archive};
+use crate::cluster::{Generation, OwnData, Seat, SnapshotName};
+use crate::etcd::{PrivateEtcd, Programs, Startup};
+use crate::store::Ledger;
+
+/// Writes etcd's snapshot file to `output`, and checks it on the way.
+pub async fn fetch(ledger: &Ledger, name: &SnapshotName, output: impl Write + Send + 'static) -> Result<()> {
+    let chunks = ledger
+        .store
+        .download(&name.key())
+        .await?
+        .with_context(|| format!("there is no snapshot {name} in {}", ledger.store))?;
+    archive::unpack(chunks, name, output).await.with_context(|| format!("cannot use the snapshot {name}"))
+}
+
+pub async fn verify(ledger: &Ledger, name: &SnapshotName) -> Result<()> {
+    fetch(ledger, name, io::sink()).await
+}
+
+pub struct Builder<'a> {
+    pub programs: &'a Programs,
+    pub scratch: &'a Path,
+    pub founder: &'a Seat,
+    pub generation: Generation,
+    pub first_revision: i64,
+}
+
+impl Builder<'_> {
+    /// Builds a one-member data directory in scratch space, and proves that etcd serves it at the first revision.
+    pub async fn build(&self, source: Option<(&Ledger, &SnapshotName)>) -> Result<(PathBuf, OwnData)> {
+        let data_dir = self.scratch.join("founder");
+        match source {
+            Some((ledger, name)) => self.restore(ledger, name, &data_dir).await?,
+            None => crate::durable::create_dir(&data_dir, 0o700)?,
+        }
+        let started =
+            PrivateEtcd::start(self.programs, &data_dir, Startup::Founder(self.founder, self.generation)).await?;
+        let etcd = started.map_err(|ending| anyhow!("on the new data directory, {ending}"))?;
+        etcd.client.clear_alarms().await?;
+        let status = etcd.client.status().await?;
+        etcd.stop().await;
+        let revision = status.probe.revision;
+        ensure!(revision >= self.first_revision, "the restored revision is {revision}, not {}", self.first_revision);
+        let data = OwnData::new(self.generation, status.cluster, status.member);
+        Ok((data_dir, OwnData { provisional: true, etcd_minor: Some(self.programs.version.minor), ..data }))
+    }
+
+    async fn restore(&self, ledger: &Ledger, name: &SnapshotName, data_dir: &Path) -> Result<()> {
+        let snapshot = self.scratch.join("snapshot.db");
+        fetch(ledger, name, File::create(&snapshot)?).await?;
+        let bump = self.first_revision.saturating_sub(facts_of(&snapshot).await?.last_key_revision).max(1);
+        // The checksums show only that the file is what was uploaded, not that it was sound then.
+        if let Some(damage) = self.programs.find_damage(&snapshot).await? {
+            bail!(Damaged(format!("cannot use the snapshot {name}: {damage}")));
+        }
+        self.programs.restore(&snapshot, data_dir, self.founder, self.generation, bump).await?;
+        Ok(fs::remove_file(snapshot)?)
+    }
+}

@@ -1,0 +1,108 @@
+//! Making snapshots: of a running member, of a stopped member's files, or of a database file.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+
+use super::{Damaged, archive, verify};
+use crate::cluster::{Generation, Position, SnapshotName};
+use crate::durable::blocking;
+use crate::etcd::{Client, DatabaseFacts, PrivateEtcd, Programs, Startup, copy_member, database_in};
+use crate::store::Ledger;
+
+pub struct Uploader<'a> {
+    pub ledger: &'a Ledger,
+    pub generation: Generation,
+    pub node: &'a str,
+}
+
+pub(super) async fn facts_of(database: &Path) -> Result<DatabaseFacts> {
+    let database = database.to_owned();
+    blocking(move || DatabaseFacts::read(&database).map_err(|error| Damaged(format!("{error:#}")).into())).await
+}
+
+/// Checks a file from `etcdctl snapshot save` as far as that can be done without etcd.
+pub async fn check_file(path: &Path) -> Result<Position> {
+    let size = path.metadata()?.len();
+    let position = facts_of(path).await?.position;
+    if !archive::has_hash(size) {
+        bail!("it does not end with a SHA-256");
+    }
+    let path = path.to_owned();
+    blocking(move || archive::check_hash(&path)).await.map(|()| position)
+}
+
+impl Uploader<'_> {
+    pub async fn file(&self, database: &Path) -> Result<SnapshotName> {
+        let name = SnapshotName::new(self.generation, facts_of(database).await?.position, Timestamp::now(), self.node);
+        self.ledger.store.upload(&name.key(), archive::pack(database, &name)).await?;
+        Ok(name)
+    }
+
+    /// The snapshot passes through a file, since only the whole database tells its revision.
+    pub async fn live(&self, member: &Client, scratch: &Path) -> Result<SnapshotName> {
+        let database = scratch.join("snapshot.db");
+        member.save_snapshot(&database).await?;
+        if !archive::has_hash(database.metadata()?.len()) {
+            bail!("etcd's snapshot ended before its SHA-256");
+        }
+        self.file(&database).await
+    }
+
+    /// Uploads what a stopped member knew to be committed. None: the store has that already.
+    pub async fn salvage(&self, programs: &Programs, data_dir: &Path, scratch: &Path) -> Result<Option<SnapshotName>> {
+        if let Some(failure) = apply_log(programs, data_dir, scratch).await? {
+            tracing::warn!(
+                "the log cannot be applied to its end, so the database is taken as far as it got: {failure}"
+            );
+        }
+        let database = database_in(scratch);
+        let position = facts_of(&database).await?.position;
+        if let Some(damage) = programs.find_damage(&database).await? {
+            bail!(Damaged(damage));
+        }
+        if self.store_has(position).await? { Ok(None) } else { self.file(&database).await.map(Some) }
+    }
+
+    async fn store_has(&self, position: Position) -> Result<bool> {
+        let catalog = self.ledger.catalog().await?;
+        for snapshot in catalog.of(self.generation).take_while(|snapshot| snapshot.name.position >= position) {
+            match verify(self.ledger, &snapshot.name).await {
+                Err(error) if error.is::<Damaged>() => {}
+                other => return other.map(|()| true),
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Brings a copy of the member's database up to date with its log. Returns why etcd refuses the copy, if it does.
+async fn apply_log(programs: &Programs, data_dir: &Path, scratch: &Path) -> Result<Option<String>> {
+    let (from, to) = (data_dir.to_owned(), scratch.to_owned());
+    let has_log = blocking(move || {
+        copy_member(&from, &to)?;
+        Ok(to.join("member/wal").read_dir()?.next().is_some())
+    });
+    if !has_log.await? {
+        return Ok(Some("there is no log".to_owned()));
+    }
+    match PrivateEtcd::start(programs, scratch, Startup::Copy).await? {
+        Ok(etcd) => etcd.stop().await,
+        Err(ending) if ending.may_be_the_data() => return Ok(Some(ending.to_string())),
+        Err(ending) => bail!("on a private copy, {ending}"),
+    }
+    Ok(None)
+}
+
+/// Fails with `Damaged` if etcd refuses a private copy of the data, though it runs on an empty directory.
+pub async fn check_data(programs: &Programs, data_dir: &Path, scratch: &Path) -> Result<()> {
+    let control = tempfile::tempdir_in(scratch)?;
+    match PrivateEtcd::start(programs, control.path(), Startup::Copy).await? {
+        Ok(etcd) => etcd.stop().await,
+        Err(ending) => bail!("even on an empty directory, {ending}"),
+    }
+    drop(control);
+    let failure = apply_log(programs, data_dir, scratch).await.context("cannot check the data")?;
+    failure.map_or(Ok(()), |failure| Err(Damaged(failure).into()))
+}

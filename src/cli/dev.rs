@@ -1,0 +1,175 @@
+//! `etcd-warden dev`: one supervisor process for each node, on 127.0.0.x, restarted as systemd would.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::future::try_join_all;
+use rustix::process::{Pid, Signal};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::output::{note, show};
+use crate::cluster::{Endpoint, Ports};
+use crate::etcd::{Programs, bound_to_us};
+use crate::http::{Peers, Status};
+use crate::supervisor::Signals;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The number of members
+    #[arg(long, default_value_t = 3, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=7))]
+    size: u8,
+    /// Where the data, backups and logs go. What an earlier run left there is used again
+    #[arg(long, default_value = "etcd-warden-dev")]
+    dir: PathBuf,
+}
+
+struct DevNode {
+    name: String,
+    endpoint: Endpoint,
+    folder: PathBuf,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let programs = Programs::find(None).await?;
+    let dir = std::path::absolute(&arguments.dir)?;
+    let node = |index: u8| {
+        let name = char::from(b'a' + index).to_string();
+        DevNode {
+            endpoint: Endpoint { address: format!("127.0.0.{}", 11 + index), ports: Ports::default() },
+            folder: dir.join(&name),
+            name,
+        }
+    };
+    let nodes: Vec<DevNode> = (0..arguments.size).map(node).collect();
+    configure(&dir, &nodes).with_context(|| format!("cannot write to {}; choose another --dir", dir.display()))?;
+
+    let mut signals = Signals::install()?;
+    let (stop, stopping) = watch::channel(false);
+    let mut supervisors = std::pin::pin!(try_join_all(nodes.iter().map(|node| keep_running(node, stopping.clone()))));
+    let introduce = async {
+        let statuses = until_healthy(&nodes).await?;
+        show(instructions(&nodes, &statuses, &programs))?;
+        std::future::pending().await
+    };
+    let result: Result<()> = tokio::select! {
+        result = &mut supervisors => return result.map(drop),
+        result = introduce => result,
+        // SIGHUP too: the terminal has gone.
+        _ = signals.next_is_stop() => Ok(()),
+    };
+    note("stopping");
+    stop.send_replace(true);
+    supervisors.await?;
+    result
+}
+
+fn configure(dir: &Path, nodes: &[DevNode]) -> Result<()> {
+    let members: Vec<_> =
+        nodes.iter().map(|node| json!({"name": node.name, "address": node.endpoint.address})).collect();
+    fs::create_dir_all(dir.join("backups"))?;
+    for node in nodes {
+        let config = json!({
+            "name": "dev",
+            "check-interval": "1s",
+            "unhealthy-member-ttl": "15s",
+            "asg": {"provider": "static", "name": node.name, "members": members},
+            "etcd": {"data-dir": serde_json::to_value(node.folder.join("data"))?},
+            "snapshot": {"provider": "file", "dir": serde_json::to_value(dir.join("backups"))?, "interval": "10s", "ttl": "10m"},
+            "recovery": {"wait": "10s"},
+        });
+        fs::create_dir_all(&node.folder)?;
+        fs::write(node.folder.join("config.yaml"), serde_yaml::to_string(&config)?)?;
+    }
+    Ok(())
+}
+
+async fn keep_running(node: &DevNode, mut stopping: watch::Receiver<bool>) -> Result<()> {
+    while !*stopping.borrow() {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .args(["run", "--config"])
+            .arg(node.folder.join("config.yaml"))
+            .stdin(Stdio::null())
+            .stderr(Stdio::piped());
+        bound_to_us(&mut command, Signal::TERM);
+        let mut child = command.spawn().context("cannot start a supervisor")?;
+        let pid =
+            child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("a supervisor has no process id")?;
+        let log = child.stderr.take().context("a supervisor has no log pipe")?;
+        let pass_on_stop = async {
+            let _ = stopping.wait_for(|stopping| *stopping).await;
+            let _ = rustix::process::kill_process(pid, Signal::TERM);
+            std::future::pending().await
+        };
+        let last_line = tokio::select! {
+            last_line = relay(node, log) => last_line?,
+            never = pass_on_stop => never,
+        };
+        // A supervisor that was killed comes back. One that gave up would only give up again.
+        if child.wait().await?.code().is_some_and(|code| code != 0) {
+            bail!("node {} has failed: {}", node.name, last_line.trim_start_matches("etcd-warden: "));
+        }
+        if !*stopping.borrow() {
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+    Ok(())
+}
+
+/// Copies the log to the node's file, and the supervisor's own lines to the terminal. Returns the last line.
+async fn relay(node: &DevNode, log: tokio::process::ChildStderr) -> Result<String> {
+    let mut file = fs::File::options().create(true).append(true).open(node.folder.join("log"))?;
+    let (mut lines, mut last) = (BufReader::new(log).lines(), String::new());
+    while let Some(line) = lines.next_line().await? {
+        let _ = std::io::Write::write_all(&mut file, format!("{line}\n").as_bytes());
+        let message = [" INFO ", " WARN ", " ERROR "].iter().find_map(|level| line.split_once(level));
+        if let Some((_, message)) = message.filter(|(_, message)| !message.starts_with("etcd: ")) {
+            note(format_args!("{} | {message}", node.name));
+        }
+        last = line;
+    }
+    Ok(last)
+}
+
+async fn until_healthy(nodes: &[DevNode]) -> Result<Vec<Status>> {
+    let peers = Peers::new()?;
+    loop {
+        // Long enough for a supervisor to find its port taken, so that another run's cluster is not taken for ours.
+        sleep(Duration::from_millis(500)).await;
+        let statuses = peers.statuses(nodes.iter().map(|node| (&node.name, &node.endpoint))).await;
+        let is_ours = |node: &DevNode| fs::exists(node.folder.join("data/member")).unwrap_or(false);
+        if statuses.values().filter(|status| status.step == "healthy").count() == nodes.len()
+            && nodes.iter().all(is_ours)
+        {
+            return Ok(statuses.into_values().collect());
+        }
+    }
+}
+
+/// Quotes a path for a shell, if it needs that.
+fn quoted(path: &Path) -> String {
+    let text = path.display().to_string();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+fn instructions(nodes: &[DevNode], statuses: &[Status], programs: &Programs) -> String {
+    let endpoints: Vec<String> = nodes.iter().map(|node| node.endpoint.authority(node.endpoint.ports.client)).collect();
+    let etcdctl = format!("{} --endpoints {}", quoted(&programs.etcdctl()), endpoints.join(","));
+    let warden = quoted(&std::env::current_exe().unwrap_or_else(|_| "etcd-warden".into()));
+    let (Some(node), Some(status)) = (nodes.last(), statuses.last()) else { return String::new() };
+    let (name, pid) = (&node.name, status.etcd_pid.unwrap_or_default());
+    let (config, data) = (quoted(&node.folder.join("config.yaml")), quoted(&node.folder.join("data")));
+    format!(
+        "\nThe cluster is serving. In another terminal:\n\n  {etcdctl} put hello world\n  {etcdctl} get hello\n  \
+         {warden} status --config {config}\n\nBreak node {name}, and watch it heal here:\n\n  \
+         kill -9 {pid}    # its etcd, which is restarted\n  rm -rf {data}    # its disk, so it joins anew\n\nCtrl-C stops the cluster.\n"
+    )
+}

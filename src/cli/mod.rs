@@ -1,0 +1,123 @@
+//! The command line. Results go to stdout, and all else to stderr.
+
+mod config;
+mod dev;
+mod history;
+mod leave;
+mod operator;
+mod output;
+mod pause;
+mod recover;
+mod restore;
+mod run;
+mod snapshot;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::Config;
+
+/// Keeps an etcd cluster alive without a person: forms it, heals it, backs it up and restores it.
+#[derive(Parser)]
+#[command(
+    name = "etcd-warden",
+    version,
+    after_help = "Exit status: 0 success; 1 a failure or an unhealthy cluster; 2 a wrong call or configuration."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// error, warn, info or debug
+    #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
+    log_level: tracing::Level,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Supervise this node's etcd
+    Run(ConfigFile),
+    /// Run a supervised cluster on this machine, with a file store
+    Dev(dev::Arguments),
+    /// Show the members, the backups, and what anyone waits for
+    Status(status::Arguments),
+    /// Work with the configuration
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Work with backups
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    /// Roll the whole cluster to a snapshot
+    Restore(restore::Arguments),
+    /// Declare hosts gone for good, or release a manual recovery
+    Recover(recover::Arguments),
+    /// Stop all membership changes, recovery and expiry; etcd and its snapshots go on
+    Pause(ConfigFile),
+    /// End a pause
+    Resume(ConfigFile),
+    /// Take a member out of the cluster, and keep it out
+    Leave(leave::Arguments),
+    /// Show formations, membership changes, recoveries and operators' requests
+    History(history::Arguments),
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The configuration
+    #[arg(long = "config", value_name = "FILE", default_value = "/etc/etcd-warden/config.yaml")]
+    path: PathBuf,
+}
+
+impl ConfigFile {
+    fn load(&self) -> Result<Config> {
+        Config::load(&self.path).map_err(wrong_call)
+    }
+}
+
+/// An error that exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+struct WrongCall(anyhow::Error);
+
+fn wrong_call(error: anyhow::Error) -> anyhow::Error {
+    WrongCall(error).into()
+}
+
+/// Runs the `etcd-warden` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let log = crate::logging::start(cli.log_level);
+    let result = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().map(|runtime| {
+        let result = runtime.block_on(dispatch(cli.command));
+        // A thread that hangs on a dead mount must not keep the process alive.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        result
+    });
+    drop(log);
+    match result.map_err(anyhow::Error::from).flatten() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("etcd-warden: {error:#}"));
+            ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+        }
+    }
+}
+
+async fn dispatch(command: Command) -> Result<()> {
+    match command {
+        Command::Run(file) => run::run(&file).await,
+        Command::Dev(arguments) => dev::run(arguments).await,
+        Command::Status(arguments) => status::run(arguments).await,
+        Command::Config(command) => config::run(command),
+        Command::Snapshot(command) => snapshot::run(command).await,
+        Command::Restore(arguments) => restore::run(arguments).await,
+        Command::Recover(arguments) => recover::run(arguments).await,
+        Command::Pause(file) => pause::run(&file, true).await,
+        Command::Resume(file) => pause::run(&file, false).await,
+        Command::Leave(arguments) => leave::run(arguments).await,
+        Command::History(arguments) => history::run(arguments).await,
+    }
+}

@@ -1,0 +1,167 @@
+//! What the operators' commands share. They act by changing the record; the supervisors do the rest.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::Timestamp;
+
+use super::output::{note, show};
+use super::{ConfigFile, wrong_call};
+use crate::cluster::{Endpoint, Record, Scope};
+use crate::config::{Config, Provider};
+use crate::discovery;
+use crate::etcd::Dialer;
+use crate::plan::{StoreView, operator::Operator};
+use crate::store::{Ledger, Written};
+use crate::supervisor::{Answers, ask_members};
+
+pub const POLL: Duration = Duration::from_millis(500);
+const SWAP_ATTEMPTS: usize = 20;
+const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Confirmation {
+    /// Print the plan, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask for the deployment's name
+    #[arg(long)]
+    yes: bool,
+}
+
+impl Confirmation {
+    /// Prints the plan, and returns whether to go on.
+    pub fn agreed(&self, plan: &[String], record: &Record) -> Result<bool> {
+        show(plan.join("\n"))?;
+        if self.dry_run {
+            note("This was a dry run: nothing has changed.");
+            return Ok(false);
+        }
+        if !self.yes {
+            let name = &record.scope.name;
+            note(format_args!("Type the deployment's name, {name}, to go on:"));
+            let mut typed = String::new();
+            std::io::stdin().read_line(&mut typed).context("cannot read the answer")?;
+            if typed.trim() != name {
+                return Err(wrong_call(anyhow!("nothing has changed: type {name} to confirm, or pass --yes")));
+            }
+        }
+        Ok(true)
+    }
+}
+
+pub struct Deployment {
+    pub config: Config,
+    pub ledger: Ledger,
+    pub dialer: Dialer,
+}
+
+impl Deployment {
+    pub fn open(file: &ConfigFile) -> Result<Deployment> {
+        let config = file.load()?;
+        Ok(Deployment { ledger: Ledger::open(&config.snapshot.store), dialer: Dialer::default(), config })
+    }
+
+    pub fn usable<'a>(&self, view: &'a StoreView) -> Result<&'a Record> {
+        view.record.valid().filter(|_| !view.needs_evidence()).with_context(|| self.no_record())
+    }
+
+    fn no_record(&self) -> String {
+        format!(
+            "{} has no usable record of a cluster; check `snapshot` in the configuration, and that the supervisors run",
+            self.ledger.store
+        )
+    }
+
+    /// The store's contents and its record, which must be of the deployment that the configuration describes.
+    pub async fn own_record(&self) -> Result<(StoreView, Record)> {
+        let (view, _) = self.ledger.view().await?;
+        let record = self.usable(&view)?.clone();
+        ensure!(
+            self.other_scope(&record).await.is_none()
+                && self.config.name.as_ref().is_none_or(|name| *name == record.scope.name),
+            "{} belongs to another deployment, {}; correct the configuration, or take it over with `etcd-warden recover`",
+            self.ledger.store,
+            record.scope
+        );
+        Ok((view, record))
+    }
+
+    /// The configuration's scope, if it is known to lie outside the record's. Off an instance, AWS's is not known.
+    pub async fn other_scope(&self, record: &Record) -> Option<Scope> {
+        let (scope, listed): (Scope, Vec<&Endpoint>) = match &self.config.asg {
+            Provider::Static { members, .. } => {
+                let moved_to = members.iter().map(|member| member.endpoint.address.clone()).collect();
+                (
+                    Scope { moved_to, ..discovery::static_scope(&self.config) },
+                    members.iter().map(|member| &member.endpoint).collect(),
+                )
+            }
+            Provider::Aws => {
+                let identify = async {
+                    let discovery = discovery::connect(&self.config, None).await.ok()?;
+                    let _ = discovery.survey(&[]).await;
+                    discovery.scope().ok()
+                };
+                (tokio::time::timeout(IDENTIFY_TIMEOUT, identify).await.ok()??, Vec::new())
+            }
+        };
+        (!record.admits(&scope, listed.into_iter())).then_some(scope)
+    }
+
+    pub async fn ask_members(&self, record: &Record) -> Answers {
+        ask_members(&self.dialer, record.cluster.as_ref(), None).await
+    }
+
+    /// Swaps the record, and tries again when a supervisor was first. `planned` is the one that the operator saw.
+    pub async fn change(
+        &self,
+        planned: &Record,
+        change: impl Fn(&Operator, &Record) -> Result<Record, String>,
+    ) -> Result<Record> {
+        for _ in 0..SWAP_ATTEMPTS {
+            let (stored, version) = self.ledger.record().await?;
+            let record = stored.valid().with_context(|| self.no_record())?;
+            ensure!(
+                (record.deployment, record.generation()) == (planned.deployment, planned.generation()),
+                "nothing has changed: the cluster has been rebuilt meanwhile; run the command again"
+            );
+            let next = change(&operator(), record).map_err(anyhow::Error::msg)?;
+            if self.ledger.swap(&next, &version).await? == Written::Yes {
+                return Ok(next);
+            }
+        }
+        bail!("nothing has changed: the record keeps changing under this command; run it again")
+    }
+}
+
+pub fn operator() -> Operator {
+    let user = ["SUDO_USER", "USER"].into_iter().find_map(|variable| std::env::var(variable).ok());
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    Operator { name: format!("{}@{host}", user.as_deref().unwrap_or("operator")), time: Timestamp::now() }
+}
+
+/// What the members last said in the store, as one line for a command that waits.
+pub fn what_nodes_say(view: &StoreView, record: &Record) -> String {
+    let names = record
+        .claim
+        .iter()
+        .map(|claim| &claim.seat.name)
+        .chain(record.cluster.iter().flat_map(|cluster| cluster.not_lost()).map(|member| &member.seat.name));
+    let mut reports = names.filter_map(|name| view.reports.get(name)).chain(view.reports.values());
+    let current = reports.find(|report| report.sequence >= record.sequence);
+    current.map_or_else(
+        || "waiting for a supervisor to see the request".to_owned(),
+        |report| format!("{}: {}", report.name, report.reason),
+    )
+}
+
+/// The record, once a generation after `ended` serves.
+pub fn successor<'a>(view: &'a StoreView, ended: &Record) -> Option<&'a Record> {
+    let record = view.record.valid().filter(|record| record.generation_number() > ended.generation_number())?;
+    view.reports.values().any(|report| report.serving && report.generation() == record.generation()).then_some(record)
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    <Duration as crate::config::Scalar>::parse(text)
+}

@@ -1,0 +1,76 @@
+//! Writing to the terminal. Unlike `println!`, none of this panics when the reader has gone.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+/// A result, on stdout.
+pub fn show(text: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other.context("cannot write to stdout"),
+    }
+}
+
+pub fn show_json(value: &impl serde::Serialize) -> Result<()> {
+    show(serde_json::to_string_pretty(value)?)
+}
+
+/// A remark, on stderr.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).to_string()
+}
+
+pub fn time(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
+/// Says each new stage of a long piece of work, and now and then that the last one goes on.
+#[derive(Default)]
+pub struct Progress {
+    last: Option<(String, Instant, Instant)>,
+}
+
+impl Progress {
+    const REPEAT_AFTER: Duration = Duration::from_secs(10);
+
+    pub fn say(&mut self, stage: &str) {
+        match &mut self.last {
+            Some((said, began, repeated)) if said == stage => {
+                if repeated.elapsed() >= Progress::REPEAT_AFTER {
+                    note(format_args!("{stage} ({}s)", began.elapsed().as_secs()));
+                    *repeated = Instant::now();
+                }
+            }
+            _ => {
+                note(stage);
+                self.last = Some((stage.to_owned(), Instant::now(), Instant::now()));
+            }
+        }
+    }
+
+    pub async fn during<T>(stage: &str, work: impl Future<Output = T>) -> T {
+        let mut progress = Progress::default();
+        let mut work = std::pin::pin!(work);
+        loop {
+            progress.say(stage);
+            if let Ok(result) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+                return result;
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! `etcd-warden recover`
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::ConfigFile;
+use super::operator::{Confirmation, Deployment, POLL, operator, parse_duration, successor, what_nodes_say};
+use super::output::{Progress, show, time};
+use crate::cluster::Record;
+use crate::plan::{StoreView, operator::Recover};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// A member whose host is gone for good. It must be powered off or fenced first. May be repeated
+    #[arg(long, value_name = "NAME")]
+    gone: Vec<String>,
+    #[command(flatten)]
+    confirmation: Confirmation,
+    /// How long to wait for the cluster to serve
+    #[arg(long, default_value = "30m", value_parser = parse_duration, value_name = "DURATION")]
+    timeout: Duration,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let deployment = Deployment::open(&arguments.file)?;
+    let (view, _) = deployment.ledger.view().await?;
+    let record = deployment.usable(&view)?;
+    let answering = deployment.ask_members(record).await.probes.into_keys().collect();
+    let command =
+        Recover { gone: &arguments.gone, answering: &answering, move_to: deployment.other_scope(record).await };
+    let planned = operator().recover(record, &command).map_err(anyhow::Error::msg)?;
+    if !arguments.confirmation.agreed(&describe(&view, &planned, &command), record)? {
+        return Ok(());
+    }
+    let named = |record: &Record| {
+        record
+            .members()
+            .iter()
+            .filter(|member| command.gone.contains(&member.seat.name))
+            .map(|member| member.id)
+            .collect::<Vec<_>>()
+    };
+    let changed = deployment.change(record, |operator, current| {
+        let next = operator.recover(current, &command)?;
+        let as_planned = named(current) == named(record) && next.recovery_released == planned.recovery_released;
+        as_planned
+            .then_some(next)
+            .ok_or_else(|| "nothing has changed: the plan no longer holds; run the command again".to_owned())
+    });
+    if !changed.await?.recovery_released {
+        return show("Done. The supervisors remove each member that is gone once they have a quorum.");
+    }
+
+    let (deadline, mut progress) = (Instant::now() + arguments.timeout, Progress::default());
+    loop {
+        match deployment.ledger.view().await {
+            Ok((view, _)) => match successor(&view, record) {
+                Some(next) => return super::restore::announce(next),
+                None => progress.say(&what_nodes_say(&view, view.record.valid().unwrap_or(record))),
+            },
+            Err(error) => progress.say(&format!("{error:#}")),
+        }
+        ensure!(
+            Instant::now() < deadline,
+            "the cluster does not serve yet, and the recovery goes on; `etcd-warden status` says why"
+        );
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+fn describe(view: &StoreView, planned: &Record, command: &Recover) -> Vec<String> {
+    let mut plan = Vec::new();
+    if !command.gone.is_empty() {
+        plan.push(format!("Declared gone for good: {}.", command.gone.join(", ")));
+        plan.push("Each such host must be powered off or fenced first. If a majority of them still runs, there will be two clusters.".to_owned());
+    }
+    plan.extend(
+        command
+            .move_to
+            .iter()
+            .map(|scope| format!("The store passes to the deployment {scope} that this configuration describes.")),
+    );
+    let Some(cluster) = planned.cluster.as_ref().filter(|_| planned.recovery_released) else {
+        plan.push("The other members can still make a quorum, so nothing is rebuilt and no write is lost.".to_owned());
+        return plan;
+    };
+    let survivors: Vec<&str> = cluster.not_lost().map(|member| member.seat.name.as_str()).collect();
+    let survivors = if survivors.is_empty() { "none".to_owned() } else { survivors.join(", ") };
+    plan.push(format!(
+        "Generation {} of {} ends, and the next is built from the newest data of:",
+        cluster.generation.number, planned.scope
+    ));
+    plan.push(format!("  the survivors: {survivors}"));
+    plan.push(match view.catalog.of(cluster.generation).next() {
+        Some(newest) => format!(
+            "  the newest snapshot: revision {}, taken {}",
+            newest.name.position.revision,
+            time(newest.name.time)
+        ),
+        None => "  the snapshots: none".to_owned(),
+    });
+    plan.push("Lost: any write that none of these holds.".to_owned());
+    plan
+}

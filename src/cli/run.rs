@@ -1,0 +1,21 @@
+//! `etcd-warden run`
+
+use anyhow::Result;
+
+use super::{ConfigFile, wrong_call};
+use crate::etcd::Programs;
+use crate::{discovery, supervisor};
+
+pub async fn run(file: &ConfigFile) -> Result<()> {
+    let config = file.load()?;
+    discovery::check(&config).map_err(wrong_call)?;
+    let programs = Programs::find(config.etcd.bin_dir.as_deref()).await?;
+    programs.check_arguments(&config.etcd.extra_args).await.map_err(wrong_call)?;
+    for warning in config.warnings.iter().cloned().chain(programs.version.hazards()) {
+        tracing::warn!("{warning}");
+    }
+    match supervisor::start(config, &file.path, programs).await? {
+        Some(supervisor) => supervisor.run().await,
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,237 @@
+//! `etcd-warden status`
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::ConfigFile;
+use super::operator::{Deployment, POLL, parse_duration};
+use super::output::{Progress, show, show_json, size, table, time};
+use super::snapshot::Listed;
+use crate::cluster::{Cluster, Endpoint, Id, Member, Origin, Phase, Record, Role};
+use crate::config::Provider;
+use crate::etcd::DataDir;
+use crate::http::{Peers, Status};
+use crate::plan::{self, Probe, StoreView};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Wait until the cluster is healthy
+    #[arg(long)]
+    wait: bool,
+    /// How long --wait waits
+    #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "DURATION", requires = "wait")]
+    timeout: Duration,
+}
+
+#[derive(Serialize)]
+struct Overview {
+    name: Option<String>,
+    healthy: bool,
+    summary: String,
+    phase: Option<Phase>,
+    paused: bool,
+    generation: Option<u32>,
+    cluster_id: Option<Id>,
+    leader: Option<String>,
+    desired_size: Option<usize>,
+    nodes: Vec<NodeOverview>,
+    snapshots: usize,
+    newest_snapshot: Option<Listed>,
+    origin: Option<Origin>,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct NodeOverview {
+    name: String,
+    address: Option<String>,
+    zone: Option<String>,
+    member_id: Option<Id>,
+    /// None: not a member.
+    role: Option<&'static str>,
+    healthy: bool,
+    revision: Option<i64>,
+    database_size: Option<i64>,
+    /// Whether its supervisor answers. If not, `reason` is its last report.
+    supervisor_answers: bool,
+    reason: Option<String>,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let deployment = Deployment::open(&arguments.file)?;
+    let (peers, deadline, mut progress) = (Peers::new()?, Instant::now() + arguments.timeout, Progress::default());
+    let mut overview = gather(&deployment, &peers).await;
+    while arguments.wait && !overview.healthy && Instant::now() < deadline {
+        progress.say(&overview.summary);
+        tokio::time::sleep(POLL).await;
+        overview = gather(&deployment, &peers).await;
+    }
+    if arguments.json { show_json(&overview) } else { show(render(&overview)) }?;
+    ensure!(overview.healthy, "the cluster is not healthy: {}", overview.summary);
+    Ok(())
+}
+
+async fn gather(deployment: &Deployment, peers: &Peers) -> Overview {
+    let view = deployment.ledger.view().await.map(|(view, _)| view);
+    // With the store down, a node's own copy of the record still says whom to ask.
+    let local = DataDir::new(deployment.config.etcd.data_dir.clone()).state().ok().flatten().map(|state| state.record);
+    let record = view.as_ref().ok().and_then(|view| view.record.valid()).or(local.as_ref());
+    let cluster = plan::cluster_to_observe(record, None, false);
+
+    let mut nodes: BTreeMap<&String, Option<&Endpoint>> = BTreeMap::new();
+    let reports = view.iter().flat_map(|view| &view.reports);
+    nodes.extend(
+        reports
+            .filter(|(_, report)| record.is_none_or(|record| report.sequence >= record.sequence))
+            .map(|(name, _)| (name, None)),
+    );
+    let mut listed_size = None;
+    if let Provider::Static { members, .. } = &deployment.config.asg {
+        nodes.extend(members.iter().map(|member| (&member.name, Some(&member.endpoint))));
+        listed_size = Some(members.len());
+    }
+    nodes.extend(
+        record
+            .iter()
+            .flat_map(|record| record.members())
+            .map(|member| (&member.seat.name, Some(&member.seat.endpoint))),
+    );
+    let addressed = nodes.iter().filter_map(|(name, endpoint)| Some((*name, (*endpoint)?)));
+    let (answers, statuses) =
+        tokio::join!(crate::supervisor::ask_members(&deployment.dialer, cluster, None), peers.statuses(addressed));
+
+    let leader = answers.quorum.as_ref().and_then(|list| answers.probes.get(&list.from)?.leader);
+    let describe = |(name, endpoint): (&&String, &Option<&Endpoint>)| {
+        let member = cluster.and_then(|cluster| cluster.members.iter().find(|member| member.seat.name == **name));
+        let probe: Option<&Probe> = member.and_then(|member| answers.probes.get(&member.id));
+        let reported = || Some(view.as_ref().ok()?.reports.get(*name)?.reason.clone());
+        NodeOverview {
+            name: (*name).clone(),
+            address: endpoint.map(|endpoint| endpoint.address.clone()),
+            zone: member.and_then(|member| member.seat.zone.clone()),
+            member_id: member.map(|member| member.id),
+            role: cluster.zip(member).map(|(cluster, member)| role(cluster, member, leader)),
+            healthy: probe.is_some_and(|probe| probe.leader.is_some()),
+            revision: probe.map(|probe| probe.revision),
+            database_size: probe.map(|probe| probe.database_size),
+            supervisor_answers: statuses.contains_key(*name),
+            reason: statuses.get(*name).map(|status| status.reason.clone()).or_else(reported),
+        }
+    };
+    let nodes: Vec<NodeOverview> = nodes.iter().map(describe).collect();
+    let desired_size = listed_size.or_else(|| statuses.values().filter_map(|status| status.desired_size).max());
+    let trouble = trouble(record, answers.quorum.is_some(), &nodes, desired_size)
+        .or_else(|| view.is_err().then(|| "the store cannot be read".to_owned()));
+    let catalog = view.as_ref().ok().map(|view| &view.catalog);
+    Overview {
+        name: record.map(|record| record.scope.name.clone()),
+        healthy: trouble.is_none(),
+        summary: trouble.unwrap_or_else(|| "healthy".to_owned()),
+        phase: record.map(|record| record.phase),
+        paused: record.is_some_and(|record| record.paused),
+        generation: cluster.map(|cluster| cluster.generation.number),
+        cluster_id: cluster.map(|cluster| cluster.id),
+        leader: cluster
+            .zip(leader)
+            .and_then(|(cluster, leader)| cluster.member(leader))
+            .map(|member| member.seat.name.clone()),
+        desired_size,
+        nodes,
+        snapshots: catalog.map_or(0, |catalog| catalog.snapshots.len()),
+        newest_snapshot: catalog
+            .zip(cluster)
+            .and_then(|(catalog, cluster)| catalog.of(cluster.generation).next())
+            .map(Listed::from),
+        origin: cluster.and_then(|cluster| cluster.origin.clone()),
+        problems: problems(&view, &statuses),
+    }
+}
+
+fn role(cluster: &Cluster, member: &Member, leader: Option<Id>) -> &'static str {
+    match member.role {
+        _ if cluster.is_lost(member) => "lost",
+        Role::Voter if leader == Some(member.id) => "leader",
+        Role::Voter => "voter",
+        Role::Learner | Role::Promoting => "learner",
+        Role::Removing => "removing",
+    }
+}
+
+fn trouble(
+    record: Option<&Record>,
+    has_quorum: bool,
+    nodes: &[NodeOverview],
+    desired: Option<usize>,
+) -> Option<String> {
+    let members = nodes.iter().filter(|node| node.role.is_some());
+    let voters = members.clone().filter(|node| node.healthy && matches!(node.role, Some("leader" | "voter"))).count();
+    let wanted = desired.unwrap_or(0).min(plan::MAX_VOTERS).max(members.count());
+    match record.map(|record| record.phase) {
+        None => Some("there is no record of a cluster".to_owned()),
+        Some(Phase::Active) if !has_quorum => Some("no member that can be reached from here has a quorum".to_owned()),
+        Some(Phase::Active) => (voters < wanted).then(|| format!("degraded: {voters} of {wanted} voters are healthy")),
+        Some(phase) => Some(phase.to_string()),
+    }
+}
+
+fn problems(view: &Result<StoreView>, statuses: &BTreeMap<String, Status>) -> Vec<String> {
+    let of_nodes = statuses
+        .iter()
+        .flat_map(|(name, status)| status.problems.iter().map(move |problem| format!("{name}: {problem}")));
+    view.as_ref().err().map(|error| format!("{error:#}")).into_iter().chain(of_nodes).collect()
+}
+
+fn render(overview: &Overview) -> String {
+    let or_dash = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
+    let mut lines = vec![format!(
+        "{}{}: {}{}",
+        overview.name.as_deref().unwrap_or("cluster"),
+        overview.generation.map(|number| format!(", generation {number}")).unwrap_or_default(),
+        overview.summary,
+        if overview.paused { " (paused)" } else { "" },
+    )];
+    let rows = overview.nodes.iter().map(|node| {
+        let role = node
+            .role
+            .map(|role| if node.healthy || role == "lost" { role.to_owned() } else { format!("{role} (down)") });
+        let reason = match (&node.reason, node.supervisor_answers) {
+            (Some(reason), false) => Some(format!("(last report) {reason}")),
+            (reason, _) => reason.clone(),
+        };
+        let database = node.database_size.map(|bytes| size(bytes.unsigned_abs()));
+        [
+            Some(node.name.clone()),
+            node.address.clone(),
+            node.zone.clone(),
+            role,
+            node.revision.map(|it| it.to_string()),
+            database,
+            reason,
+        ]
+        .map(or_dash)
+    });
+    lines.push(format!(
+        "\n{}\n",
+        table(["NODE", "ADDRESS", "ZONE", "ROLE", "REVISION", "DATABASE", "SUPERVISOR"], rows)
+    ));
+    lines.push(match &overview.newest_snapshot {
+        Some(newest) => format!(
+            "Snapshots: {}; the newest has revision {} and was taken {}",
+            overview.snapshots,
+            newest.revision,
+            time(newest.time)
+        ),
+        None => "Snapshots: none of this generation".to_owned(),
+    });
+    lines.extend(overview.origin.iter().map(|origin| format!("This generation was {origin}")));
+    lines.extend(overview.problems.iter().map(|problem| format!("Problem: {problem}")));
+    lines.join("\n")
+}

@@ -1,0 +1,99 @@
+//! The file's shape. Every key is optional here, and no unknown key gets through.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::scalar::{Bytes, Host, Port, Value};
+
+macro_rules! section {
+    ($name:ident { $($field:ident: $type:ty),* $(,)? }) => {
+        #[derive(Default, Deserialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "keys and their values")]
+        pub struct $name { $(pub $field: $type),* }
+    };
+}
+
+section!(Wrapped { eco: Option<File> });
+
+section!(File {
+    name: Value<String>,
+    check_interval: Value<Duration>,
+    unhealthy_member_ttl: Value<Duration>,
+    asg: Option<Asg>,
+    etcd: Option<Etcd>,
+    snapshot: Option<Snapshot>,
+    recovery: Option<Recovery>,
+    join: Option<Vec<String>>,
+});
+
+section!(Asg { provider: Value<String>, name: Value<String>, members: Option<Vec<Member>> });
+
+section!(Member { name: Value<String>, address: Value<Host>, ports: Option<Ports> });
+
+section!(Ports { status: Value<Port>, client: Value<Port>, peer: Value<Port>, metrics: Value<Port> });
+
+section!(Etcd {
+    data_dir: Value<PathBuf>,
+    bin_dir: Value<PathBuf>,
+    bind_address: Value<IpAddr>,
+    advertise_address: Value<Host>,
+    backend_quota: Value<Bytes>,
+    max_request_bytes: Value<Bytes>,
+    auto_compaction_mode: Value<String>,
+    auto_compaction_retention: Value<String>,
+    extra_args: Option<Vec<Value<String>>>,
+});
+
+section!(Snapshot {
+    provider: Value<String>,
+    dir: Value<PathBuf>,
+    bucket: Value<String>,
+    prefix: Value<String>,
+    region: Value<String>,
+    endpoint: Value<String>,
+    path_style: Value<bool>,
+    interval: Value<Duration>,
+    ttl: Value<Duration>,
+    journal_interval: Value<Duration>,
+});
+
+section!(Recovery { mode: Value<String>, wait: Value<Duration>, restore_from: Option<Snapshot> });
+
+pub fn parse(text: &str) -> Result<File> {
+    let top: Option<BTreeMap<String, IgnoredAny>> = serde_yaml::from_str(text).ok();
+    let file = if top.is_some_and(|keys| keys.contains_key("eco")) {
+        serde_yaml::from_str::<Wrapped>(text).map(|wrapped| wrapped.eco)
+    } else {
+        serde_yaml::from_str::<Option<File>>(text)
+    };
+    file.map(Option::unwrap_or_default).map_err(explain)
+}
+
+/// Turns serde's list of every valid key into the one that was probably meant.
+fn explain(error: serde_yaml::Error) -> anyhow::Error {
+    let message = error.to_string();
+    let unknown =
+        message.split_once("unknown field `").and_then(|(section, rest)| Some((section, rest.split_once("`, ")?)));
+    match (unknown, error.location()) {
+        (Some((section, (key, expected))), Some(location)) => {
+            let suggestion = nearest(key, expected.split('`').skip(1).step_by(2)).unwrap_or_default();
+            let section = section.strip_suffix(": ").map(|section| format!(" in {section}")).unwrap_or_default();
+            anyhow!("line {}: unknown key `{key}`{section}; the nearest valid key is `{suggestion}`", location.line())
+        }
+        _ if message.len() > 400 => {
+            anyhow!("this is not a configuration; it must be YAML, with the keys `asg` and `snapshot`")
+        }
+        _ => anyhow!(message),
+    }
+}
+
+fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    candidates.max_by(|a, b| strsim::jaro_winkler(&word, a).total_cmp(&strsim::jaro_winkler(&word, b)))
+}

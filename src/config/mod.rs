@@ -1,0 +1,129 @@
+//! The configuration: `file` is what users write, `validate` fills in defaults and checks it, and this is the result.
+
+mod file;
+mod scalar;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use crate::cluster::Endpoint;
+pub use scalar::Scalar;
+use scalar::write_duration;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// Serialises to a file that means the same, for `config check`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Config {
+    /// None: the provider's default.
+    pub name: Option<String>,
+    #[serde(serialize_with = "write_duration")]
+    pub check_interval: Duration,
+    #[serde(serialize_with = "write_duration")]
+    pub unhealthy_member_ttl: Duration,
+    pub asg: Provider,
+    pub etcd: EtcdConfig,
+    pub snapshot: SnapshotConfig,
+    pub recovery: RecoveryConfig,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case", tag = "provider")]
+pub enum Provider {
+    Aws,
+    Static { name: String, members: Vec<StaticMember> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StaticMember {
+    pub name: String,
+    #[serde(flatten)]
+    pub endpoint: Endpoint,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct EtcdConfig {
+    pub data_dir: PathBuf,
+    pub bin_dir: Option<PathBuf>,
+    pub bind_address: Option<IpAddr>,
+    pub advertise_address: Option<String>,
+    pub backend_quota: u64,
+    pub max_request_bytes: Option<u64>,
+    pub auto_compaction_mode: String,
+    pub auto_compaction_retention: String,
+    pub extra_args: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct SnapshotConfig {
+    #[serde(flatten)]
+    pub store: StoreConfig,
+    #[serde(serialize_with = "write_duration")]
+    pub interval: Duration,
+    #[serde(serialize_with = "write_duration")]
+    pub ttl: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case", tag = "provider")]
+pub enum StoreConfig {
+    File { dir: PathBuf },
+    S3(S3Config),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct S3Config {
+    pub bucket: String,
+    /// Empty, or ends with a slash.
+    pub prefix: String,
+    pub region: Option<String>,
+    pub endpoint: Option<String>,
+    pub path_style: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct RecoveryConfig {
+    pub mode: RecoveryMode,
+    #[serde(serialize_with = "write_duration")]
+    pub wait: Duration,
+    pub restore_from: Option<StoreConfig>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RecoveryMode {
+    Auto,
+    Manual,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Config> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read the configuration {}; name it with --config", path.display()))?;
+        Config::parse(&bytes).with_context(|| path.display().to_string())
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Config> {
+        ensure!(bytes.len() as u64 <= LARGEST_FILE, "a configuration holds at most 1 MiB; is this the right file?");
+        let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let text = text.context("this is not UTF-8 text; save the configuration as UTF-8")?;
+        validate::validate(file::parse(text.trim_start_matches('\u{feff}'))?)
+    }
+}

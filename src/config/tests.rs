@@ -1,0 +1,118 @@
+use super::*;
+
+const SMALLEST: &str = "asg: {provider: aws}\nsnapshot: {provider: s3, bucket: backups}\n";
+
+fn parse(text: &str) -> Config {
+    Config::parse(text.as_bytes()).unwrap()
+}
+
+fn refusal(text: &str) -> String {
+    format!("{:#}", Config::parse(text.as_bytes()).unwrap_err())
+}
+
+#[test]
+fn defaults_are_the_documented_ones() {
+    let config = parse(SMALLEST);
+    assert_eq!(config.check_interval, Duration::from_secs(5));
+    assert_eq!(config.unhealthy_member_ttl, Duration::from_secs(120));
+    assert_eq!(config.snapshot.interval, Duration::from_secs(1800));
+    assert_eq!(config.snapshot.ttl, Duration::from_secs(86_400));
+    assert_eq!((config.recovery.mode, config.recovery.wait), (RecoveryMode::Auto, Duration::from_secs(30)));
+    assert_eq!((config.etcd.data_dir.to_str(), config.etcd.backend_quota), (Some("/var/lib/etcd"), 2_147_483_648));
+}
+
+#[test]
+fn the_examples_are_valid_and_print_as_files_that_mean_the_same() {
+    for example in [include_str!("../../config/aws.yaml"), include_str!("../../config/static.yaml")] {
+        let config = parse(example);
+        assert_eq!(config.warnings, Vec::<String>::new());
+        assert_eq!(parse(&serde_yaml::to_string(&config).unwrap()), config);
+    }
+}
+
+#[test]
+fn wrapper_blanks_quotes_and_windows_files_change_nothing() {
+    let plain = parse(
+        "asg: {provider: aws}\nsnapshot: {provider: s3, bucket: b, path-style: true, interval: 90m}\netcd: {backend-quota: 4GiB}",
+    );
+    let templated = "\u{feff}eco:\r\n  name:\r\n  recovery:\r\n  asg:\r\n    provider: aws\r\n  snapshot:\r\n    provider: 's3'\r\n    \
+        bucket: b\r\n    dir: \"\"\r\n    path-style: \"yes\"\r\n    interval: 1h30m\r\n  etcd:\r\n    backend-quota: \"4294967296\"\r\n";
+    assert_eq!(parse(templated), plain);
+}
+
+#[test]
+fn a_misspelt_key_is_named_with_its_line_and_the_nearest_valid_one() {
+    assert_eq!(
+        refusal("asg: {provider: aws}\nsnapshot:\n  provider: file\n  intervall: 5m\n"),
+        "line 4: unknown key `intervall` in snapshot; the nearest valid key is `interval`"
+    );
+    assert_eq!(
+        refusal("check_interval: 5s"),
+        "line 1: unknown key `check_interval`; the nearest valid key is `check-interval`"
+    );
+}
+
+#[test]
+fn an_impossible_value_is_refused_with_its_key() {
+    for (addition, expected) in [
+        ("check-interval: 5", "check-interval: \"5\" is not a duration"),
+        ("check-interval: -5s", "is not a duration"),
+        ("unhealthy-member-ttl: 1s", "unhealthy-member-ttl: 1s is too short"),
+        ("etcd: {backend-quota: lots}", "etcd.backend-quota: \"lots\" is not a size"),
+        ("etcd: {backend-quota: 2}", "add a unit"),
+        ("etcd: {data-dir: data}", "etcd.data-dir: \"data\" is a relative path"),
+        ("etcd: {advertise-address: 'http://a:2379'}", "leave out any scheme or port"),
+        ("etcd: {auto-compaction-retention: 3 days}", "etcd.auto-compaction-retention"),
+        ("etcd: {extra-args: [--data-dir=/x]}", "--data-dir is set by etcd-warden"),
+        ("etcd: {extra-args: [-force-new-cluster]}", "--force-new-cluster is set by etcd-warden"),
+        ("etcd: {extra-args: [--log-level, debug]}", "as --flag=value"),
+        ("recovery: {mode: sometimes}", "use auto or manual"),
+        ("recovery: {restore-from: {provider: s3, bucket: backups}}", "own store"),
+        ("recovery: {restore-from: {provider: s3, bucket: 's3://a/b'}}", "leave out s3://"),
+        ("name: \"a\\nb\"", "control character"),
+        ("asg: {provider: aws}", "duplicate"),
+    ] {
+        let message = refusal(&format!("{SMALLEST}{addition}"));
+        assert!(message.contains(expected), "{addition}: {message}");
+    }
+}
+
+#[test]
+fn a_static_list_must_tell_its_members_apart() {
+    for (members, expected) in [
+        ("[]", "asg.members is empty"),
+        ("[{name: a}]", "asg.members[0] needs an address"),
+        ("[{name: 'a,b=c', address: h}]", "cannot name a member"),
+        ("[{name: ../a, address: h}]", "cannot name a member"),
+        ("[{name: a, address: 10.0.0.300}]", "neither an IP address nor a DNS name"),
+        ("[{name: a, address: h}, {name: a, address: i}]", "listed twice"),
+        ("[{name: a, address: h}, {name: b, address: H}]", "port 2378 of h is used twice"),
+        ("[{name: a, address: h, ports: {peer: 70000}}]", "is not a port"),
+    ] {
+        let message = refusal(&format!("snapshot: {{provider: file}}\nasg: {{provider: static, members: {members}}}"));
+        assert!(message.contains(expected), "{members}: {message}");
+    }
+}
+
+#[test]
+fn a_file_that_is_no_configuration_is_refused() {
+    assert!(refusal("").contains("asg.provider is missing"));
+    assert!(refusal("asg: {provider: gcp}").contains("use aws or static"));
+    assert!(refusal("- a\n- b").contains("expected keys and their values"));
+    assert!(refusal(&"# padding\n".repeat(110_000)).contains("at most 1 MiB"));
+    assert!(format!("{:#}", Config::parse(b"\xff\xfea\0").unwrap_err()).contains("not UTF-8"));
+}
+
+#[test]
+fn no_mutation_of_an_example_panics() {
+    let example = include_bytes!("../../config/static.yaml");
+    let mut random = fastrand::Rng::with_seed(1);
+    let refused = (0..2000).filter(|_| {
+        let mut bytes = example.to_vec();
+        for _ in 0..8 {
+            bytes[random.usize(..example.len())] = random.choice(*b"\n :-[{&*\"'0a#\t").unwrap();
+        }
+        Config::parse(&bytes).is_err()
+    });
+    assert!(refused.count() > 1000);
+}

@@ -1,0 +1,214 @@
+//! Defaults, and the checks that need more than one value.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::scalar::{Port, Scalar, Value};
+use super::{
+    Config, EtcdConfig, Provider, RecoveryConfig, RecoveryMode, S3Config, SnapshotConfig, StaticMember, StoreConfig,
+    file,
+};
+use crate::cluster::{Endpoint, Ports, check_name};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+pub fn validate(file: file::File) -> Result<Config> {
+    let mut warnings = Vec::new();
+    ensure!(
+        file.join.is_none_or(|urls| urls.is_empty()),
+        "join: this version cannot adopt a running cluster; remove the URLs, and bring its data in with `etcd-warden restore --file`"
+    );
+    let snapshot = file.snapshot.unwrap_or_default();
+    if snapshot.journal_interval.0.is_some_and(|interval| !interval.is_zero()) {
+        warnings.push("snapshot.journal-interval has no effect: this version backs up by snapshots alone".to_owned());
+    }
+    let recovery = file.recovery.unwrap_or_default();
+    let config = Config {
+        name: file.name.0,
+        check_interval: at_least("check-interval", &file.check_interval, 5 * SECOND, SECOND / 10)?,
+        unhealthy_member_ttl: at_least("unhealthy-member-ttl", &file.unhealthy_member_ttl, 120 * SECOND, 5 * SECOND)?,
+        asg: provider(file.asg.unwrap_or_default(), &mut warnings)?,
+        etcd: etcd(file.etcd.unwrap_or_default())?,
+        snapshot: SnapshotConfig {
+            interval: at_least("snapshot.interval", &snapshot.interval, 1800 * SECOND, SECOND)?,
+            ttl: at_least("snapshot.ttl", &snapshot.ttl, 86_400 * SECOND, SECOND)?,
+            store: store("snapshot", snapshot)?,
+        },
+        recovery: RecoveryConfig {
+            mode: match recovery.mode.0.as_deref() {
+                None | Some("auto") => RecoveryMode::Auto,
+                Some("manual") => RecoveryMode::Manual,
+                Some(other) => bail!("recovery.mode: {other:?} is not a mode; use auto or manual"),
+            },
+            wait: at_least("recovery.wait", &recovery.wait, 30 * SECOND, 5 * SECOND)?,
+            restore_from: recovery.restore_from.map(restore_from).transpose()?,
+        },
+        warnings,
+    };
+    if let StoreConfig::File { dir } = &config.snapshot.store {
+        ensure!(
+            !dir.starts_with(&config.etcd.data_dir),
+            "snapshot.dir lies inside etcd.data-dir, and would be lost with it; choose a directory that all nodes share"
+        );
+    }
+    ensure!(
+        config.recovery.restore_from.as_ref() != Some(&config.snapshot.store),
+        "recovery.restore-from is this deployment's own store, which is used anyway; remove it"
+    );
+    Ok(config)
+}
+
+fn at_least(key: &str, value: &Value<Duration>, default: Duration, least: Duration) -> Result<Duration> {
+    let duration = value.0.unwrap_or(default);
+    ensure!(duration >= least, "{key}: {duration:?} is too short; use at least {least:?}");
+    Ok(duration)
+}
+
+fn provider(asg: file::Asg, warnings: &mut Vec<String>) -> Result<Provider> {
+    match asg.provider.0.as_deref() {
+        Some("aws") => {
+            ensure!(
+                asg.members.is_none_or(|members| members.is_empty()),
+                "asg.members: the aws provider takes its members from the group; remove the list, or use `provider: static`"
+            );
+            ensure!(asg.name.0.is_none(), "asg.name: on AWS a member's name is its instance id; remove the key");
+            Ok(Provider::Aws)
+        }
+        Some("static") => {
+            let members = static_members(asg.members.unwrap_or_default())?;
+            if members.len().is_multiple_of(2) {
+                warnings.push(format!(
+                    "asg.members: {} members survive no more failures than {}",
+                    members.len(),
+                    members.len() - 1
+                ));
+            }
+            let name = asg.name.0.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+            Ok(Provider::Static { name, members })
+        }
+        Some("docker") => {
+            bail!("asg.provider: there is no docker provider; for a cluster on this machine, run `etcd-warden dev`")
+        }
+        Some(other) => bail!("asg.provider: {other:?} is not a provider; use aws or static"),
+        None => bail!("asg.provider is missing; set it to aws or static"),
+    }
+}
+
+fn static_members(listed: Vec<file::Member>) -> Result<Vec<StaticMember>> {
+    ensure!(!listed.is_empty(), "asg.members is empty; list each host as {{name: NAME, address: ADDRESS}}");
+    let (mut names, mut sockets, mut members) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    for (index, member) in listed.into_iter().enumerate() {
+        let key = format!("asg.members[{index}]");
+        let name = member.name.0.with_context(|| format!("{key} needs a name"))?;
+        check_name(&name).map_err(|error| anyhow!("{key}.name: {error}"))?;
+        ensure!(names.insert(name.clone()), "{key}: {name:?} is listed twice; give each member its own name");
+        let address = member.address.0.with_context(|| format!("{key} needs an address"))?.0;
+        let (given, usual) = (member.ports.unwrap_or_default(), Ports::default());
+        let or = |given: Value<Port>, usual: u16| given.0.map_or(usual, |port| port.0);
+        let ports = Ports {
+            status: or(given.status, usual.status),
+            client: or(given.client, usual.client),
+            peer: or(given.peer, usual.peer),
+            metrics: or(given.metrics, usual.metrics),
+        };
+        for port in [ports.status, ports.client, ports.peer, ports.metrics] {
+            ensure!(
+                sockets.insert((address.clone(), port)),
+                "{key}: port {port} of {address} is used twice; change the address, or set `ports`"
+            );
+        }
+        members.push(StaticMember { name, endpoint: Endpoint { address, ports } });
+    }
+    Ok(members)
+}
+
+fn etcd(etcd: file::Etcd) -> Result<EtcdConfig> {
+    let mode = etcd.auto_compaction_mode.0.unwrap_or_else(|| "periodic".to_owned());
+    let retention = etcd.auto_compaction_retention.0.unwrap_or_else(|| "0".to_owned());
+    let is_count = retention.parse::<u32>().is_ok();
+    match mode.as_str() {
+        "periodic" => ensure!(
+            is_count || Duration::parse(&retention).is_ok() && retention.chars().all(|c| "0123456789.hms".contains(c)),
+            "etcd.auto-compaction-retention: {retention:?} is neither a number of hours nor a duration such as 5m"
+        ),
+        "revision" => ensure!(is_count, "etcd.auto-compaction-retention: {retention:?} is not a number of revisions"),
+        _ => bail!("etcd.auto-compaction-mode: {mode:?} is not a mode; use periodic or revision"),
+    }
+    let extra_args: Vec<String> =
+        etcd.extra_args.unwrap_or_default().into_iter().filter_map(|argument| argument.0).collect();
+    for argument in &extra_args {
+        crate::etcd::check_extra_argument(argument).context("etcd.extra-args")?;
+    }
+    let backend_quota = etcd.backend_quota.0.map(|quota| quota.0).filter(|quota| *quota > 0).unwrap_or(2 << 30);
+    ensure!(
+        backend_quota >= 1 << 20,
+        "etcd.backend-quota: {backend_quota} bytes hold no database; add a unit, as in 2GiB"
+    );
+    Ok(EtcdConfig {
+        data_dir: etcd.data_dir.0.unwrap_or_else(|| "/var/lib/etcd".into()),
+        bin_dir: etcd.bin_dir.0,
+        bind_address: etcd.bind_address.0,
+        advertise_address: etcd.advertise_address.0.map(|host| host.0),
+        backend_quota,
+        max_request_bytes: etcd.max_request_bytes.0.map(|size| size.0).filter(|size| *size > 0),
+        auto_compaction_mode: mode,
+        auto_compaction_retention: retention,
+        extra_args,
+    })
+}
+
+fn restore_from(from: file::Snapshot) -> Result<StoreConfig> {
+    let has_schedule = from.interval.0.or(from.ttl.0).or(from.journal_interval.0).is_some();
+    ensure!(!has_schedule, "recovery.restore-from is only read; remove its interval, ttl and journal-interval");
+    store("recovery.restore-from", from)
+}
+
+fn store(key: &str, store: file::Snapshot) -> Result<StoreConfig> {
+    match store.provider.0.as_deref() {
+        Some("file") => {
+            let s3_only = [&store.bucket, &store.prefix, &store.region, &store.endpoint];
+            ensure!(
+                s3_only.iter().all(|value| value.0.is_none()),
+                "{key}: the file provider takes only `dir`; remove the bucket's keys, or use `provider: s3`"
+            );
+            Ok(StoreConfig::File { dir: store.dir.0.unwrap_or_else(|| "/var/lib/snapshots".into()) })
+        }
+        Some("s3") => {
+            ensure!(
+                store.dir.0.is_none(),
+                "{key}.dir is for the file provider; for a folder in the bucket, use `prefix`"
+            );
+            let bucket = store.bucket.0.with_context(|| format!("{key}.bucket is missing; name the S3 bucket"))?;
+            let is_plain = bucket.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
+            ensure!(
+                is_plain,
+                "{key}.bucket: {bucket:?} is not a bucket's name; leave out s3://, and put a folder in `prefix`"
+            );
+            let folders =
+                store.prefix.0.iter().flat_map(|prefix| prefix.split('/')).filter(|folder| !folder.is_empty());
+            ensure!(
+                folders.clone().all(|folder| folder != "." && folder != ".."),
+                "{key}.prefix may not hold . or .. as a folder"
+            );
+            let prefix: String = folders.map(|folder| format!("{folder}/")).collect();
+            ensure!(prefix.len() <= 512, "{key}.prefix is longer than 512 bytes; shorten it");
+            if let Some(endpoint) = &store.endpoint.0 {
+                let url = reqwest::Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+                let is_plain = url.is_some_and(|url| url.username().is_empty() && url.password().is_none());
+                ensure!(is_plain, "{key}.endpoint must be a URL without credentials, such as https://s3.example:9000");
+            }
+            let path_style = store.path_style.0.unwrap_or(false);
+            Ok(StoreConfig::S3(S3Config {
+                bucket,
+                prefix,
+                region: store.region.0,
+                endpoint: store.endpoint.0,
+                path_style,
+            }))
+        }
+        Some(other) => bail!("{key}.provider: {other:?} is not a provider; use s3 or file"),
+        None => bail!("{key}.provider is missing; set it to s3 or file"),
+    }
+}

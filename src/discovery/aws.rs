@@ -1,0 +1,244 @@
+//! The `aws` provider: identity from the instance metadata, the list from Auto Scaling, addresses and states from EC2.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, TcpListener};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use async_trait::async_trait;
+use aws_sdk_ec2::error::ProvideErrorMetadata;
+use aws_sdk_ec2::types::InstanceStateName;
+use futures::future::join_all;
+use serde::Deserialize;
+
+use super::Discovery;
+use crate::aws::{explain, root_cause, sdk_config};
+use crate::cluster::{Endpoint, LocalState, Ports, Scope, Seat, check_name};
+use crate::plan::{Fact, Fate, Fleet, Instance, Listing};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Identity {
+    instance_id: String,
+    private_ip: IpAddr,
+    availability_zone: Option<String>,
+    region: String,
+    account_id: String,
+}
+
+pub fn check_metadata_enabled() -> Result<()> {
+    let disabled = std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
+    ensure!(
+        !disabled,
+        "the aws provider learns which instance this is from the instance metadata; unset AWS_EC2_METADATA_DISABLED"
+    );
+    Ok(())
+}
+
+impl Identity {
+    /// The SDK's client speaks IMDSv2 only.
+    async fn from_metadata() -> Result<Identity> {
+        let client = aws_config::imds::Client::builder().max_attempts(2).build();
+        let document = client.get("/latest/dynamic/instance-identity/document").await;
+        let document =
+            document.map_err(|error| anyhow!("cannot read the instance metadata: {}", root_cause(&error)))?;
+        let identity: Identity =
+            serde_json::from_str(document.as_ref()).context("the instance identity document is garbled")?;
+        check_name(&identity.instance_id).map_err(anyhow::Error::msg)?;
+        Ok(identity)
+    }
+
+    /// The disk may have moved, so this holds only on a host that has the address that wrote it.
+    fn remembered(state: &LocalState) -> Option<Identity> {
+        let (account, region, _) = split_location(&state.record.scope)?;
+        let private_ip =
+            state.owner.endpoint.address.parse().ok().filter(|address| TcpListener::bind((*address, 0)).is_ok())?;
+        Some(Identity {
+            instance_id: state.owner.name.clone(),
+            private_ip,
+            availability_zone: state.owner.zone.clone(),
+            region: region.to_owned(),
+            account_id: account.to_owned(),
+        })
+    }
+}
+
+fn split_location(scope: &Scope) -> Option<(&str, &str, &str)> {
+    let (account, rest) = scope.location.as_ref()?.split_once('/')?;
+    rest.split_once('/').map(|(region, group)| (account, region, group))
+}
+
+pub struct Group {
+    me: Seat,
+    deployment: Option<String>,
+    /// `account/region`.
+    place: String,
+    name: OnceLock<String>,
+    autoscaling: aws_sdk_autoscaling::Client,
+    ec2: aws_sdk_ec2::Client,
+}
+
+/// What EC2 says of an instance. One that it could not be asked about has none of these.
+enum Sighting {
+    Running(String),
+    Gone(Fate),
+    /// Pending, stopped or shutting down: not lost.
+    Other,
+}
+
+impl Group {
+    pub async fn connect(deployment: Option<String>, state: Option<&LocalState>) -> Result<Group> {
+        let identity =
+            Identity::from_metadata().await.or_else(|error| state.and_then(Identity::remembered).ok_or(error))?;
+        let own_state = state.filter(|state| state.owner.name == identity.instance_id);
+        let group =
+            own_state.and_then(|state| split_location(&state.record.scope)).map(|(_, _, group)| group.to_owned());
+        let sdk = sdk_config(Some(identity.region.clone()), CALL_TIMEOUT).await;
+        let endpoint = Endpoint { address: identity.private_ip.to_string(), ports: Ports::default() };
+        Ok(Group {
+            me: Seat { name: identity.instance_id, endpoint, zone: identity.availability_zone, mount: String::new() },
+            deployment,
+            place: format!("{}/{}", identity.account_id, identity.region),
+            name: group.map(OnceLock::from).unwrap_or_default(),
+            autoscaling: aws_sdk_autoscaling::Client::new(&sdk),
+            ec2: aws_sdk_ec2::Client::new(&sdk),
+        })
+    }
+
+    /// Asked once: an instance that is detached later must still see its old group, to know that it has to leave.
+    async fn name(&self) -> Result<&str> {
+        if let Some(name) = self.name.get() {
+            return Ok(name);
+        }
+        let mut pages = self
+            .autoscaling
+            .describe_auto_scaling_instances()
+            .instance_ids(&self.me.name)
+            .into_paginator()
+            .items()
+            .send();
+        let found = pages.try_next().await.map_err(explain).context("DescribeAutoScalingInstances")?;
+        let name = found.and_then(|instance| instance.auto_scaling_group_name);
+        let name = name.with_context(|| format!("the instance {} is in no Auto Scaling group yet", self.me.name))?;
+        Ok(self.name.get_or_init(|| name))
+    }
+
+    /// EC2 refuses the whole call over one id that it does not know.
+    async fn describe(&self, ids: Vec<String>) -> Result<Option<BTreeMap<String, Sighting>>> {
+        let pages = self.ec2.describe_instances().set_instance_ids(Some(ids)).into_paginator().items().send();
+        let reservations = match pages.try_collect().await {
+            Err(error) if error.code() == Some("InvalidInstanceID.NotFound") => return Ok(None),
+            other => other.map_err(explain).context("DescribeInstances")?,
+        };
+        let sightings = reservations.iter().flat_map(|reservation| reservation.instances()).filter_map(|instance| {
+            let sighting = match (instance.state().and_then(|state| state.name()), instance.private_ip_address()) {
+                (Some(InstanceStateName::Running), Some(address)) => Sighting::Running(address.to_owned()),
+                (Some(InstanceStateName::Terminated), _) => Sighting::Gone(Fate::Terminated),
+                _ => Sighting::Other,
+            };
+            Some((instance.instance_id()?.to_owned(), sighting))
+        });
+        Ok(Some(sightings.collect()))
+    }
+
+    async fn describe_zone(&self, ids: &BTreeSet<&str>) -> Result<BTreeMap<String, Sighting>> {
+        let ids: Vec<String> = ids.iter().map(ToString::to_string).collect();
+        let mut sightings = BTreeMap::new();
+        match self.describe(ids.clone()).await? {
+            Some(all) => sightings = all,
+            None if ids.len() == 1 => {}
+            None => {
+                for id in &ids {
+                    sightings.extend(self.describe(vec![id.clone()]).await?.into_iter().flatten());
+                }
+            }
+        }
+        for id in ids {
+            sightings.entry(id).or_insert(Sighting::Gone(Fate::Forgotten));
+        }
+        Ok(sightings)
+    }
+
+    /// Zone by zone: while one is disrupted, every call that names an instance in it fails.
+    async fn sightings<'a>(
+        &self,
+        instances: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Result<BTreeMap<String, Sighting>> {
+        let mut zones: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+        for (id, zone) in instances {
+            zones.entry(zone).or_default().insert(id);
+        }
+        let mut answers = join_all(zones.values().map(|ids| self.describe_zone(ids))).await;
+        if answers.iter().all(Result::is_err) {
+            return answers.pop().unwrap_or_else(|| Ok(BTreeMap::new()));
+        }
+        Ok(answers.into_iter().flatten().flatten().collect())
+    }
+}
+
+#[async_trait]
+impl Discovery for Group {
+    fn me(&self) -> &Seat {
+        &self.me
+    }
+
+    fn scope(&self) -> Fact<Scope> {
+        let group = self.name.get().ok_or("this instance's group is not known yet")?;
+        let name = self.deployment.clone().unwrap_or_else(|| group.clone());
+        Ok(Scope { name, location: Some(format!("{}/{group}", self.place)), moved_to: Vec::new() })
+    }
+
+    async fn survey(&self, members: &[Seat]) -> Result<Fleet> {
+        let name = self.name().await?;
+        let mut pages = self
+            .autoscaling
+            .describe_auto_scaling_groups()
+            .auto_scaling_group_names(name)
+            .into_paginator()
+            .items()
+            .send();
+        let group = pages.try_next().await.map_err(explain).context("DescribeAutoScalingGroups")?;
+        let group = group.with_context(|| format!("there is no Auto Scaling group {name:?}"))?;
+
+        let listed = group
+            .instances()
+            .iter()
+            .filter_map(|instance| Some((instance.instance_id()?, instance.availability_zone()?)));
+        // A member that was added by hand has no zone, and no instance that we know of.
+        let members = members.iter().filter_map(|seat| Some((seat.name.as_str(), seat.zone.as_deref()?)));
+        let sightings = self.sightings(listed.chain(members)).await?;
+
+        let instances = group.instances().iter().filter_map(|instance| {
+            let name = instance.instance_id()?.to_owned();
+            let endpoint = match sightings.get(&name) {
+                Some(Sighting::Gone(Fate::Terminated)) => return None,
+                Some(Sighting::Running(address)) => {
+                    Some(Endpoint { address: address.clone(), ports: Ports::default() })
+                }
+                _ => None,
+            };
+            Some(Instance { name, endpoint, listing: listing(instance.lifecycle_state()?.as_str()) })
+        });
+        let instances: Vec<Instance> = instances.collect();
+        // An instance that the group still lists is not forgotten, whatever a stale EC2 says.
+        let fates = sightings.into_iter().filter_map(|(id, sighting)| match sighting {
+            Sighting::Gone(fate) if instances.iter().all(|instance| instance.name != id) => Some((id, fate)),
+            _ => None,
+        });
+        let fates = fates.collect();
+        let desired = group
+            .desired_capacity()
+            .and_then(|capacity| capacity.try_into().ok())
+            .context("the group has no desired capacity")?;
+        Ok(Fleet { desired, instances, fates })
+    }
+}
+
+/// A state that we do not know makes nobody leave.
+fn listing(lifecycle_state: &str) -> Listing {
+    let excluding = ["Terminat", "Detach", "EnteringStandby", "Standby", "Warmed"];
+    if excluding.iter().any(|start| lifecycle_state.starts_with(start)) { Listing::Excluded } else { Listing::Wanted }
+}

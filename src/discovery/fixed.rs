@@ -1,0 +1,74 @@
+//! The `static` provider: the list in the configuration file.
+
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
+
+use super::Discovery;
+use crate::cluster::{Scope, Seat};
+use crate::config::{Config, Provider, StaticMember};
+use crate::plan::{Fact, Fleet, Instance, Listing};
+
+pub struct FixedList {
+    me: Seat,
+    scope: Scope,
+    members: Mutex<Vec<StaticMember>>,
+}
+
+impl FixedList {
+    pub fn new(config: &Config, name: &str, members: &[StaticMember]) -> Result<FixedList> {
+        let me = members.iter().find(|member| member.name == name).with_context(|| {
+            let names: Vec<&str> = members.iter().map(|member| member.name.as_str()).collect();
+            format!(
+                "this node is {name:?}, which asg.members does not list; set asg.name to one of {}",
+                names.join(", ")
+            )
+        })?;
+        let me = Seat { name: me.name.clone(), endpoint: me.endpoint.clone(), zone: None, mount: String::new() };
+        Ok(FixedList { me, scope: super::static_scope(config), members: Mutex::new(members.to_vec()) })
+    }
+}
+
+#[async_trait]
+impl Discovery for FixedList {
+    fn me(&self) -> &Seat {
+        &self.me
+    }
+
+    fn scope(&self) -> Fact<Scope> {
+        Ok(self.scope.clone())
+    }
+
+    async fn survey(&self, _members: &[Seat]) -> Result<Fleet> {
+        let members = self.members.lock().unwrap_or_else(PoisonError::into_inner);
+        let listed = |member: &StaticMember| Instance {
+            name: member.name.clone(),
+            endpoint: Some(member.endpoint.clone()),
+            listing: Listing::Wanted,
+        };
+        let mut fleet = Fleet {
+            desired: members.len(),
+            instances: members.iter().map(listed).collect(),
+            fates: Default::default(),
+        };
+        if fleet.instance(&self.me.name).is_none() {
+            fleet.instances.push(Instance {
+                name: self.me.name.clone(),
+                endpoint: Some(self.me.endpoint.clone()),
+                listing: Listing::Excluded,
+            });
+        }
+        Ok(fleet)
+    }
+
+    fn reload(&self, config: &Config) -> Result<()> {
+        let Provider::Static { name, members } = &config.asg else {
+            bail!("asg.provider has changed, which needs a restart")
+        };
+        let moved = members.iter().any(|member| member.name == self.me.name && member.endpoint != self.me.endpoint);
+        ensure!(*name == self.me.name && !moved, "this node's own name or address has changed, which needs a restart");
+        members.clone_into(&mut self.members.lock().unwrap_or_else(PoisonError::into_inner));
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Who this node is, and who else should be in the cluster.
+
+#[cfg(feature = "aws")]
+mod aws;
+mod fixed;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+use crate::cluster::{LocalState, Scope, Seat};
+use crate::config::{Config, Provider};
+use crate::plan::{Fact, Fleet};
+
+#[async_trait]
+pub trait Discovery: Send + Sync {
+    /// This node. Its `mount` is left for the caller to fill in.
+    fn me(&self) -> &Seat;
+
+    /// Unknown until a survey has found it, unless the local state remembers it.
+    fn scope(&self) -> Fact<Scope>;
+
+    /// The instances that are listed, and the fate of these members' instances.
+    async fn survey(&self, members: &[Seat]) -> Result<Fleet>;
+
+    /// Takes up a configuration that was read again.
+    fn reload(&self, _config: &Config) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Finds what no amount of waiting would mend.
+pub fn check(config: &Config) -> Result<()> {
+    match &config.asg {
+        Provider::Static { name, members } => fixed::FixedList::new(config, name, members).map(drop),
+        #[cfg(feature = "aws")]
+        Provider::Aws => aws::check_metadata_enabled(),
+        #[cfg(not(feature = "aws"))]
+        Provider::Aws => Err(not_built()),
+    }
+}
+
+/// `state` lets a member restart on its own data while the cloud is down.
+#[cfg_attr(not(feature = "aws"), expect(unused_variables))]
+pub async fn connect(config: &Config, state: Option<&LocalState>) -> Result<Arc<dyn Discovery>> {
+    check(config)?;
+    match &config.asg {
+        Provider::Static { name, members } => Ok(Arc::new(fixed::FixedList::new(config, name, members)?)),
+        #[cfg(feature = "aws")]
+        Provider::Aws => Ok(Arc::new(aws::Group::connect(config.name.clone(), state).await?)),
+        #[cfg(not(feature = "aws"))]
+        Provider::Aws => Err(not_built()),
+    }
+}
+
+#[cfg(not(feature = "aws"))]
+fn not_built() -> anyhow::Error {
+    anyhow::anyhow!(
+        "asg.provider: this etcd-warden was built without the `aws` feature; build it with Cargo's default features"
+    )
+}
+
+/// The scope of a deployment on static hosts.
+pub fn static_scope(config: &Config) -> Scope {
+    Scope { name: config.name.clone().unwrap_or_else(|| "etcd".to_owned()), location: None, moved_to: Vec::new() }
+}

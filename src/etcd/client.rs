@@ -1,0 +1,199 @@
+//! The calls that we make to one etcd member, each with a timeout. None of them writes a key.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, GetOptions, MemberAddOptions};
+use tokio::io::AsyncWriteExt;
+use tonic::transport::Channel;
+
+use super::peer_url;
+use crate::cluster::{Endpoint, Id, Ports, Position};
+use crate::plan::{Change, EtcdMember, MemberList, Probe};
+
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Keeps one connection to each member.
+#[derive(Clone, Default)]
+pub struct Dialer {
+    clients: Arc<Mutex<HashMap<Endpoint, Client>>>,
+}
+
+impl Dialer {
+    pub async fn client(&self, endpoint: &Endpoint) -> Result<Client> {
+        let clients = || self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(client) = clients().get(endpoint) {
+            return Ok(client.clone());
+        }
+        let url = format!("http://{}", endpoint.authority(endpoint.ports.client));
+        let client = Client::over(tonic::transport::Endpoint::from_shared(url)?).await?;
+        clients().insert(endpoint.clone(), client.clone());
+        Ok(client)
+    }
+
+    /// The member, if it answers at this endpoint under these ids. Otherwise the connection is dropped, since one
+    /// that a partition has cut would take minutes to notice.
+    pub async fn probe(&self, endpoint: &Endpoint, cluster: Id, member: Id) -> Option<(Client, Probe)> {
+        let client = self.client(endpoint).await.ok()?;
+        match client.status().await {
+            Ok(status) if (status.cluster, status.member) == (cluster, member) => Some((client, status.probe)),
+            _ => {
+                self.retain(|known| known != endpoint);
+                None
+            }
+        }
+    }
+
+    pub fn retain(&self, keep: impl Fn(&Endpoint) -> bool) {
+        self.clients.lock().unwrap_or_else(PoisonError::into_inner).retain(|endpoint, _| keep(endpoint));
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    etcd: etcd_client::Client,
+    channel: Channel,
+}
+
+pub struct Status {
+    pub cluster: Id,
+    pub member: Id,
+    pub probe: Probe,
+}
+
+async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T> {
+    match tokio::time::timeout(limit, call).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(etcd_client::Error::GRpcStatus(status))) => Err(anyhow!("{}", status.message())),
+        Ok(Err(other)) => Err(other.into()),
+        Err(_) => Err(anyhow!("etcd did not answer in {limit:?}")),
+    }
+}
+
+impl Client {
+    pub(super) async fn over(endpoint: tonic::transport::Endpoint) -> Result<Client> {
+        let channel = endpoint.connect_timeout(READ_TIMEOUT).connect_lazy();
+        Ok(Client {
+            etcd: etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), None).await?,
+            channel,
+        })
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        let status = within(READ_TIMEOUT, self.etcd.maintenance_client().status()).await?;
+        let header = status.header().context("etcd's answer has no header")?;
+        let probe = Probe {
+            leader: Some(Id(status.leader())).filter(|leader| leader.0 != 0),
+            applied_index: status.raft_applied_index(),
+            revision: header.revision(),
+            database_size: status.db_size(),
+        };
+        Ok(Status { cluster: Id(header.cluster_id()), member: Id(header.member_id()), probe })
+    }
+
+    /// Succeeds only if a quorum confirms that this member has applied everything committed before the call.
+    pub async fn read_linearizably(&self) -> Result<i64> {
+        let answer =
+            within(READ_TIMEOUT, self.etcd.kv_client().get("health", Some(GetOptions::new().with_count_only())))
+                .await?;
+        Ok(answer.header().context("etcd's answer has no header")?.revision())
+    }
+
+    /// The member list as far as this member has applied it.
+    pub async fn applied_members(&self) -> Result<MemberList> {
+        let status = self.status().await?;
+        let list = within(READ_TIMEOUT, self.etcd.cluster_client().member_list()).await?;
+        let members = list.members().iter().map(describe).collect();
+        Ok(MemberList { from: status.member, applied_index: status.probe.applied_index, members, position: None })
+    }
+
+    /// A member list that holds every change committed before the call.
+    pub async fn current_members(&self) -> Result<MemberList> {
+        self.read_linearizably().await?;
+        self.applied_members().await
+    }
+
+    /// Asking for the auth status adds an entry to raft's log, so only the leader's supervisor does.
+    pub async fn position(&self) -> Result<Position> {
+        #[derive(prost::Message)]
+        struct AuthStatus {
+            #[prost(bool, tag = "2")]
+            enabled: bool,
+            #[prost(uint64, tag = "3")]
+            revision: u64,
+        }
+        // etcd-client does not wrap this call.
+        let mut grpc = tonic::client::Grpc::new(self.channel.clone());
+        let call = async {
+            grpc.ready().await?;
+            let path = tonic::codegen::http::uri::PathAndQuery::from_static("/etcdserverpb.Auth/AuthStatus");
+            Ok(grpc.unary(tonic::Request::new(()), path, tonic_prost::ProstCodec::<(), AuthStatus>::default()).await?)
+        };
+        let auth = within(READ_TIMEOUT, call).await?.into_inner();
+        Ok(Position::new(self.read_linearizably().await?, auth.revision, auth.enabled))
+    }
+
+    pub async fn request(&self, change: &Change, me: &Endpoint) -> Result<()> {
+        let (mut cluster, mut maintenance) = (self.etcd.cluster_client(), self.etcd.maintenance_client());
+        let call = async {
+            match change {
+                Change::AddLearner => {
+                    cluster.member_add([peer_url(me)], Some(MemberAddOptions::new().with_is_learner())).await.map(drop)
+                }
+                Change::Promote(id) => cluster.member_promote(id.0).await.map(drop),
+                Change::Remove(id) => cluster.member_remove(id.0).await.map(drop),
+                Change::UpdatePeerUrl(id) => cluster.member_update(id.0, [peer_url(me)]).await.map(drop),
+                Change::MoveLeader(id) => maintenance.move_leader(id.0).await.map(drop),
+            }
+        };
+        within(CHANGE_TIMEOUT, call).await
+    }
+
+    /// Alarms survive a restore, and name members that are no more.
+    pub async fn clear_alarms(&self) -> Result<()> {
+        let mut maintenance = self.etcd.maintenance_client();
+        let raised = within(CHANGE_TIMEOUT, maintenance.alarm(AlarmAction::Get, AlarmType::None, None)).await?;
+        for alarm in raised.alarms() {
+            let mut options = AlarmOptions::new();
+            options.with_member(alarm.member_id());
+            within(CHANGE_TIMEOUT, maintenance.alarm(AlarmAction::Deactivate, alarm.alarm(), Some(options))).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes the database, followed by its SHA-256, to a file.
+    pub async fn save_snapshot(&self, path: &Path) -> Result<()> {
+        let cannot_write = || format!("cannot write {}", path.display());
+        let mut stream = within(CHUNK_TIMEOUT, self.etcd.maintenance_client().snapshot()).await?;
+        let mut file = tokio::io::BufWriter::with_capacity(
+            1 << 20,
+            tokio::fs::File::create(path).await.with_context(cannot_write)?,
+        );
+        while let Some(chunk) = within(CHUNK_TIMEOUT, stream.message()).await? {
+            file.write_all(chunk.blob()).await.with_context(cannot_write)?;
+        }
+        file.flush().await.with_context(cannot_write)
+    }
+}
+
+fn describe(member: &etcd_client::Member) -> EtcdMember {
+    let parse = |urls: &[String]| reqwest::Url::parse(urls.first()?).ok();
+    let (peer, client, usual) = (parse(member.peer_urls()), parse(member.client_urls()), Ports::default());
+    let port = |url: &Option<reqwest::Url>| url.as_ref()?.port_or_known_default();
+    // The client URL may name a load balancer, but the peer URL names the member.
+    let address = peer.as_ref().and_then(|url| url.host_str()).unwrap_or_default().trim_matches(['[', ']']).to_owned();
+    let ports =
+        Ports { peer: port(&peer).unwrap_or(usual.peer), client: port(&client).unwrap_or(usual.client), ..usual };
+    EtcdMember {
+        id: Id(member.id()),
+        name: member.name().to_owned(),
+        peer_url: member.peer_urls().first().cloned().unwrap_or_default(),
+        endpoint: Endpoint { address, ports },
+        learner: member.is_learner(),
+    }
+}

@@ -1,0 +1,175 @@
+//! The data directory: etcd's `member/`, and beside it `warden/` with our state, scratch space and old data.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::Access;
+use tempfile::TempDir;
+
+use crate::cluster::{LocalState, format};
+use crate::durable::{self, if_found};
+use crate::plan::{Disk, Files};
+
+const PRIVATE: u32 = 0o700;
+
+#[derive(Clone)]
+pub struct DataDir {
+    root: PathBuf,
+    /// The directory itself is what is locked, so that nothing is written to one whose volume is not mounted yet.
+    lock: Arc<Mutex<Option<File>>>,
+}
+
+pub fn database_in(data_dir: &Path) -> PathBuf {
+    data_dir.join("member/snap/db")
+}
+
+/// Copies etcd's files from one data directory to another.
+pub fn copy_member(from: &Path, to: &Path) -> Result<()> {
+    for folder in ["member/snap", "member/wal"] {
+        fs::DirBuilder::new().recursive(true).mode(PRIVATE).create(to.join(folder))?;
+        for entry in if_found(fs::read_dir(from.join(folder)))?.into_iter().flatten() {
+            let entry = entry?;
+            if entry.path().extension().is_none_or(|extension| extension != "tmp") {
+                let copy = to.join(folder).join(entry.file_name());
+                fs::copy(entry.path(), copy).with_context(|| format!("cannot copy {}", entry.path().display()))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl DataDir {
+    pub fn new(root: PathBuf) -> DataDir {
+        DataDir { root, lock: Arc::default() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn member(&self) -> PathBuf {
+        self.root.join("member")
+    }
+
+    fn ours(&self, name: &str) -> PathBuf {
+        self.root.join("warden").join(name)
+    }
+
+    fn create(&self, name: &str) -> io::Result<PathBuf> {
+        durable::create_dir(&self.root.join("warden"), PRIVATE)?;
+        durable::create_dir(&self.ours(name), PRIVATE).map(|()| self.ours(name))
+    }
+
+    /// Creates and locks the directory, and does so again whenever it has been deleted or mounted over.
+    pub fn claim(&self) -> Result<()> {
+        let root = self.root.display();
+        let cannot_use =
+            || format!("cannot use {root} as etcd.data-dir; make it a directory that this user can write to");
+        fs::DirBuilder::new().recursive(true).mode(PRIVATE).create(&self.root).with_context(cannot_use)?;
+        let directory = File::open(&self.root).with_context(cannot_use)?;
+        let identity = |file: &File| file.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+        let mut lock = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        if lock.as_ref().is_some_and(|locked| identity(locked) == identity(&directory)) {
+            return Ok(());
+        }
+        rustix::fs::access(&self.root, Access::WRITE_OK | Access::EXEC_OK).with_context(cannot_use)?;
+        match directory.try_lock() {
+            Ok(()) => *lock = Some(directory),
+            Err(TryLockError::WouldBlock) => {
+                bail!("another etcd-warden is using {root}; stop it, or choose another etcd.data-dir")
+            }
+            Err(TryLockError::Error(error)) => return Err(error).with_context(cannot_use),
+        }
+        if_found(fs::remove_dir_all(self.ours("scratch"))).with_context(cannot_use).map(drop)
+    }
+
+    /// The mount point of the file system that holds the directory.
+    pub fn mount(&self) -> Result<String> {
+        let path = self.root.canonicalize()?;
+        let device = path.metadata()?.dev();
+        let on_device =
+            path.ancestors().take_while(|folder| folder.metadata().is_ok_and(|metadata| metadata.dev() == device));
+        Ok(on_device.last().unwrap_or(&path).display().to_string())
+    }
+
+    pub fn state(&self) -> Result<Option<LocalState>> {
+        let path = self.ours("state.json");
+        let bytes = if_found(fs::read(&path)).with_context(|| format!("cannot read {}", path.display()))?;
+        match bytes.map(|bytes| format::decode(&bytes)).transpose() {
+            Err(error @ format::DecodeError::Garbled(_)) => {
+                bail!(
+                    "cannot read {}: {error}; to join anew, move the contents of {} away",
+                    path.display(),
+                    self.root.display()
+                )
+            }
+            other => other.with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    pub fn inspect(&self) -> Result<Disk> {
+        let names_in = |folder: PathBuf| -> Result<Vec<PathBuf>> {
+            let entries =
+                if_found(fs::read_dir(&folder)).with_context(|| format!("cannot read {}", folder.display()))?;
+            Ok(entries.into_iter().flatten().map(|entry| entry.map(|entry| entry.path())).collect::<io::Result<_>>()?)
+        };
+        let has_log =
+            names_in(self.member().join("wal"))?.iter().any(|path| path.extension().is_some_and(|it| it == "wal"));
+        let has_database = if_found(database_in(&self.root).metadata())?.is_some_and(|database| database.len() > 0);
+        let files = match (has_log, has_database) {
+            (true, true) => Files::Whole,
+            (false, false) => Files::Missing,
+            _ => Files::Partial,
+        };
+        Ok(Disk { state: self.state()?, files, has_aside: !names_in(self.ours("aside"))?.is_empty() })
+    }
+
+    pub fn save(&self, state: &LocalState) -> Result<()> {
+        let (path, bytes) = (self.ours("state.json"), format::encode(state)?);
+        let written =
+            durable::create_dir(&self.root.join("warden"), PRIVATE).and_then(|()| durable::write(&path, &bytes));
+        written.with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// A private folder that goes when it is dropped, or else at the next start.
+    pub fn scratch(&self) -> Result<TempDir> {
+        self.create("scratch")
+            .and_then(TempDir::new_in)
+            .with_context(|| format!("cannot write to {}", self.root.display()))
+    }
+
+    pub fn set_aside(&self, keep: bool) -> Result<()> {
+        if self.member().try_exists()? {
+            let name = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ").to_string();
+            let folder = self.create(if keep { "kept" } else { "aside" })?.join(name);
+            durable::create_dir(&folder, PRIVATE)?;
+            durable::rename(&self.member(), &folder.join("member"))?;
+        }
+        self.state()?.map_or(Ok(()), |state| self.save(&LocalState { data: None, ..state }))
+    }
+
+    pub fn delete_aside(&self) -> Result<()> {
+        Ok(if_found(fs::remove_dir_all(self.ours("aside"))).map(drop)?)
+    }
+
+    /// Only for what holds no data: the leavings of a first start that failed.
+    pub fn clear_member(&self) -> Result<()> {
+        Ok(if_found(fs::remove_dir_all(self.member())).map(drop)?)
+    }
+
+    /// Makes a data directory that was built in scratch space our own. The state goes first: data without one
+    /// would be a stranger's.
+    pub fn install(&self, built: &Path, state: &LocalState) -> Result<()> {
+        if self.inspect()?.files != Files::Missing {
+            bail!("{} still holds data", self.member().display());
+        }
+        self.clear_member()?;
+        durable::sync_tree(built)?;
+        self.save(state)?;
+        Ok(durable::rename(&built.join("member"), &self.member())?)
+    }
+}

@@ -1,0 +1,124 @@
+//! etcd's command line. Each flag is one `--name=value` argument, so no value can become a flag of its own.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Result, ensure};
+use tokio::process::Command;
+
+use super::{Programs, Version};
+use crate::cluster::{Endpoint, Seat};
+use crate::config::EtcdConfig;
+use crate::plan::Launch;
+
+/// Flags that we set, or that would break a guarantee. One that ends in `*` stands for all that start so.
+const OWNED: &[&str] = &[
+    "name",
+    "data-dir",
+    "wal-dir",
+    "config-file",
+    "listen-*",
+    "advertise-client-urls",
+    "initial-advertise-peer-urls",
+    "initial-cluster*",
+    "discovery*",
+    "proxy*",
+    "force-new-cluster*",
+    "unsafe-no-fsync",
+    "strict-reconfig-check",
+    "quota-backend-bytes",
+    "max-request-bytes",
+    "auto-compaction-*",
+    "auto-tls",
+    "cert-file",
+    "key-file",
+    "trusted-ca-file",
+    "client-cert-auth",
+    "peer-auto-tls",
+    "peer-cert-file",
+    "peer-key-file",
+    "peer-trusted-ca-file",
+    "peer-client-cert-auth",
+    "socket-reuse-port",
+    "log-outputs",
+    "log-format",
+    "logger",
+    "version",
+    "help",
+    "h",
+];
+
+pub fn check_extra_argument(argument: &str) -> Result<()> {
+    let name = argument.trim_start_matches('-').split('=').next().unwrap_or_default();
+    ensure!(
+        argument.starts_with('-') && !name.is_empty(),
+        "{argument:?} is not a flag; write each entry as --flag=value"
+    );
+    let is_owned =
+        OWNED.iter().any(|owned| owned.strip_suffix('*').map_or(name == *owned, |start| name.starts_with(start)));
+    ensure!(
+        !is_owned,
+        "--{name} is set by etcd-warden, or is unsafe under it; remove it, and see docs/configuration.md for its key"
+    );
+    Ok(())
+}
+
+pub fn peer_url(endpoint: &Endpoint) -> String {
+    format!("https://{}", endpoint.peer_authority())
+}
+
+pub struct Flags<'a> {
+    pub config: &'a EtcdConfig,
+    pub me: &'a Seat,
+    pub bind: IpAddr,
+}
+
+impl Flags<'_> {
+    pub fn command(&self, programs: &Programs, launch: &Launch) -> Command {
+        let mut command = programs.etcd();
+        command.args(self.arguments(programs.version, launch));
+        command
+    }
+
+    fn arguments(&self, version: Version, launch: &Launch) -> Vec<String> {
+        let Flags { config, me, bind } = self;
+        let ports = me.endpoint.ports;
+        let listen = |port| SocketAddr::new(*bind, port);
+        let advertised = Endpoint {
+            address: config.advertise_address.clone().unwrap_or_else(|| me.endpoint.address.clone()),
+            ports,
+        };
+        // etcd matches the others by URL, and ignores the list once it has a log.
+        let others = launch.join.iter().flatten().filter(|member| member.id != launch.member);
+        let others: String = others.map(|member| format!(",member-{}={}", member.id, member.peer_url)).collect();
+        let mut arguments = vec![
+            format!("--name={}", me.name),
+            format!("--data-dir={}", config.data_dir.display()),
+            format!("--listen-client-urls=http://{}", listen(ports.client)),
+            format!("--listen-peer-urls=https://{}", listen(ports.peer)),
+            format!("--listen-metrics-urls=http://{}", listen(ports.metrics)),
+            format!("--advertise-client-urls=http://{}", advertised.authority(ports.client)),
+            format!("--initial-advertise-peer-urls={}", peer_url(&me.endpoint)),
+            format!("--initial-cluster={}={}{others}", me.name, peer_url(&me.endpoint)),
+            format!("--initial-cluster-token={}", launch.generation),
+            // Never `new`: should the files vanish at this moment, etcd fails instead of founding an empty cluster.
+            "--initial-cluster-state=existing".to_owned(),
+            "--peer-auto-tls".to_owned(),
+            "--self-signed-cert-validity=100".to_owned(),
+            format!("--quota-backend-bytes={}", config.backend_quota),
+            format!("--auto-compaction-mode={}", config.auto_compaction_mode),
+            format!("--auto-compaction-retention={}", config.auto_compaction_retention),
+            "--log-level=warn".to_owned(),
+        ];
+        arguments.extend(config.max_request_bytes.map(|bytes| format!("--max-request-bytes={bytes}")));
+        // A member that is being defragmented would otherwise keep its clients waiting.
+        arguments.extend(match version {
+            Version { minor: 5, patch: ..14 } => None,
+            Version { minor: 5, .. } => Some("--experimental-stop-grpc-service-on-defrag".to_owned()),
+            // 3.6 refuses a gate together with its older spelling.
+            _ if config.extra_args.iter().any(|argument| argument.contains("stop-grpc-service-on-defrag")) => None,
+            _ => Some("--feature-gates=StopGRPCServiceOnDefrag=true".to_owned()),
+        });
+        arguments.extend(config.extra_args.iter().cloned());
+        arguments
+    }
+}

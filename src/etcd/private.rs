@@ -1,0 +1,84 @@
+//! An etcd on scratch data that nothing can reach: it listens only on Unix sockets in a private folder.
+//!
+//! Nor can it reach its old peers, which it dials until it has applied their removal: it is given no peer
+//! certificates, so it trusts none of theirs.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::process::Ending;
+use super::{Client, Process, Programs, peer_url};
+use crate::cluster::{Generation, Seat};
+
+const START_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// etcd takes the "host:port" of a Unix URL as a file's name in its working directory.
+const CLIENT_SOCKET: &str = "client:0";
+
+pub enum Startup<'a> {
+    /// The founder of a generation, on an empty or a freshly restored directory.
+    Founder(&'a Seat, Generation),
+    /// A copy of a member's files, made a cluster of one so that it applies its log.
+    Copy,
+}
+
+pub struct PrivateEtcd {
+    pub client: Client,
+    process: Process,
+    _folder: File,
+}
+
+impl PrivateEtcd {
+    /// Returns once it leads its cluster of one, or with how it ended instead.
+    pub async fn start(
+        programs: &Programs,
+        data_dir: &Path,
+        startup: Startup<'_>,
+    ) -> Result<Result<PrivateEtcd, Ending>> {
+        let mut command = programs.etcd();
+        command.current_dir(data_dir).args([
+            "--data-dir=.",
+            "--listen-peer-urls=unix://peer:0",
+            &format!("--listen-client-urls=unix://{CLIENT_SOCKET}"),
+            &format!("--advertise-client-urls=unix://{CLIENT_SOCKET}"),
+            "--enable-grpc-gateway=false",
+            "--quota-backend-bytes=-1",
+            "--log-level=warn",
+        ]);
+        match startup {
+            Startup::Founder(seat, generation) => command.args([
+                format!("--name={}", seat.name),
+                format!("--initial-advertise-peer-urls={}", peer_url(&seat.endpoint)),
+                format!("--initial-cluster={}={}", seat.name, peer_url(&seat.endpoint)),
+                format!("--initial-cluster-token={generation}"),
+            ]),
+            // On a learner etcd panics after it has applied the log, so each entry goes to the file at once.
+            Startup::Copy => command.args(["--force-new-cluster", "--unsafe-no-fsync", "--backend-batch-limit=1"]),
+        };
+        let mut process = Process::spawn(command, |line| tracing::debug!(target: "private-etcd", "{line}"))?;
+
+        // A socket's path holds 107 bytes, which a deep data directory would exceed.
+        let folder = File::open(data_dir)?;
+        let socket = format!("unix:///proc/self/fd/{}/{CLIENT_SOCKET}", folder.as_raw_fd());
+        let client = Client::over(tonic::transport::Endpoint::from_shared(socket)?).await?;
+        let ready = async {
+            while client.read_linearizably().await.is_err() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::select! {
+            () = ready => Ok(Ok(PrivateEtcd { client, process, _folder: folder })),
+            ending = process.ended() => Ok(Err(ending)),
+            () = tokio::time::sleep(START_TIMEOUT) => bail!("a private etcd did not start in {START_TIMEOUT:?}"),
+        }
+    }
+
+    pub async fn stop(self) {
+        let PrivateEtcd { client, mut process, .. } = self;
+        drop(client);
+        process.stop().await;
+    }
+}

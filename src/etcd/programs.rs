@@ -1,0 +1,136 @@
+//! Finding etcd and etcdutl, and running them for a result.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::process::Command;
+
+use super::process::{bound_to_us, failure_in};
+use super::{Version, peer_url};
+use crate::cluster::{Generation, Seat};
+
+const QUICK: Duration = Duration::from_secs(30);
+const SLOW: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug)]
+pub struct Programs {
+    etcd: PathBuf,
+    etcdutl: PathBuf,
+    pub version: Version,
+}
+
+fn locate(name: &str, bin_dir: Option<&Path>) -> Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders: Vec<PathBuf> =
+        bin_dir.map_or_else(|| std::env::split_paths(&path).collect(), |folder| vec![folder.to_owned()]);
+    let is_program =
+        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    let found = folders.iter().map(|folder| folder.join(name)).find(is_program).with_context(|| {
+        let place = bin_dir.map_or("on the PATH".to_owned(), |folder| format!("in {}", folder.display()));
+        format!(
+            "there is no {name} {place}; install etcd 3.5.10 to 3.7 with etcdutl, and name its folder in etcd.bin-dir"
+        )
+    })?;
+    Ok(std::path::absolute(found)?)
+}
+
+/// With an empty environment: an `ETCD_*` variable would configure etcd behind our back.
+fn command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().stdin(Stdio::null());
+    bound_to_us(&mut command, rustix::process::Signal::KILL);
+    command
+}
+
+async fn output(command: &mut Command, limit: Duration) -> Result<Output> {
+    let program = command.as_std().get_program().display().to_string();
+    let output = tokio::time::timeout(limit, command.output())
+        .await
+        .map_err(|_| anyhow!("{program} did not finish in {limit:?}"))?;
+    output.with_context(|| format!("cannot run {program}"))
+}
+
+fn complaint(output: &Output) -> String {
+    let text = String::from_utf8_lossy(&output.stderr);
+    text.lines().find_map(failure_in).unwrap_or_else(|| output.status.to_string())
+}
+
+async fn version_of(program: &Path, argument: &str) -> Result<Version> {
+    let output = output(command(program).arg(argument), QUICK).await?;
+    Version::supported(&String::from_utf8_lossy(&output.stdout))
+        .with_context(|| format!("cannot use {}", program.display()))
+}
+
+impl Programs {
+    pub async fn find(bin_dir: Option<&Path>) -> Result<Programs> {
+        let etcd = locate("etcd", bin_dir)?;
+        let version = version_of(&etcd, "--version").await?;
+        let etcdutl = locate("etcdutl", bin_dir)?;
+        let utility = version_of(&etcdutl, "version").await?;
+        ensure!(
+            utility.minor == version.minor,
+            "etcd is {version} and etcdutl is {utility}; install both from one release"
+        );
+        Ok(Programs { etcd, etcdutl, version })
+    }
+
+    /// For a person to type: the one beside etcd, else whichever the PATH has.
+    pub fn etcdctl(&self) -> PathBuf {
+        Some(self.etcd.with_file_name("etcdctl")).filter(|beside| beside.exists()).unwrap_or_else(|| "etcdctl".into())
+    }
+
+    pub(super) fn etcd(&self) -> Command {
+        command(&self.etcd)
+    }
+
+    /// etcd parses its flags before it looks at `--version`, so this finds a bad one without starting anything.
+    pub async fn check_arguments(&self, arguments: &[String]) -> Result<()> {
+        let output = output(self.etcd().arg("--version").args(arguments), QUICK).await?;
+        let text = String::from_utf8_lossy(&output.stderr);
+        let complaint = text.lines().next().unwrap_or_default();
+        ensure!(
+            output.status.success(),
+            "etcd {} refuses etcd.extra-args: {complaint}; see `etcd --help`",
+            self.version
+        );
+        Ok(())
+    }
+
+    /// Makes `data_dir` a one-member cluster with the snapshot's data, its revision raised by `bump` and compacted.
+    pub async fn restore(
+        &self,
+        snapshot: &Path,
+        data_dir: &Path,
+        seat: &Seat,
+        generation: Generation,
+        bump: i64,
+    ) -> Result<()> {
+        let url = peer_url(&seat.endpoint);
+        let mut restore = command(&self.etcdutl);
+        restore.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(data_dir).args([
+            format!("--name={}", seat.name),
+            format!("--initial-cluster={}={url}", seat.name),
+            format!("--initial-advertise-peer-urls={url}"),
+            format!("--initial-cluster-token={generation}"),
+            format!("--bump-revision={bump}"),
+            "--mark-compacted".to_owned(),
+        ]);
+        let output = output(&mut restore, SLOW).await?;
+        ensure!(output.status.success(), "etcdutl cannot restore the snapshot: {}", complaint(&output));
+        Ok(())
+    }
+
+    /// Walks every page of a database, and returns what is wrong with it.
+    pub async fn find_damage(&self, database: &Path) -> Result<Option<String>> {
+        let output = output(command(&self.etcdutl).args(["snapshot", "status"]).arg(database), SLOW).await?;
+        let complaint = complaint(&output);
+        ensure!(
+            output.status.code().is_some() && !super::process::blames_the_host(&complaint),
+            "etcdutl failed: {complaint}"
+        );
+        Ok((!output.status.success()).then_some(complaint))
+    }
+}

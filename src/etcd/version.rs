@@ -1,0 +1,82 @@
+//! Which etcd this is, and what is known to be wrong with it.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+
+/// A version of etcd 3.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    pub minor: u32,
+    pub patch: u32,
+}
+
+/// The first that can raise the revision in a restore.
+const OLDEST: Version = Version { minor: 5, patch: 10 };
+const NEWEST_MINOR: u32 = 7;
+
+/// Each with the patch that fixed it in 3.5 and in 3.6.
+const HAZARDS: [(&str, u32, u32); 5] = [
+    ("a watch can lose or misorder events around a compaction", 22, 2),
+    ("defragmenting during a raft snapshot can corrupt data", 23, 5),
+    ("--force-new-cluster, which recovery uses on private copies, can leave members behind", 25, 6),
+    ("removed members can come back on an upgrade to 3.6", 26, 0),
+    ("`member update` promotes a learner", 31, 12),
+];
+
+impl Version {
+    /// Reads the output of `etcd --version` or `etcdutl version`, and refuses a version that we cannot run.
+    pub fn supported(output: &str) -> Result<Version> {
+        let text = output.lines().next().and_then(|line| line.rsplit(' ').next()).unwrap_or_default();
+        let mut numbers = text.split(['.', '-', '+']).map(|number| number.parse::<u32>().ok());
+        let mut next = || numbers.next().flatten().with_context(|| format!("it gives {text:?} as its version"));
+        let (major, version) = (next()?, Version { minor: next()?, patch: next()? });
+        ensure!(
+            major == 3 && version >= OLDEST && version.minor <= NEWEST_MINOR,
+            "it is version {text}; install one from {OLDEST} to 3.{NEWEST_MINOR}"
+        );
+        Ok(version)
+    }
+
+    pub fn hazards(self) -> impl Iterator<Item = String> {
+        HAZARDS.into_iter().filter_map(move |(hazard, in_3_5, in_3_6)| {
+            let patch = [(5, in_3_5), (6, in_3_6)].into_iter().find(|(minor, _)| *minor == self.minor)?.1;
+            let fixed = Version { patch, ..self };
+            (self < fixed).then(|| format!("etcd {self} has a known hazard: {hazard}; upgrade to {fixed} or later"))
+        })
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "3.{}.{}", self.minor, self.patch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn version(text: &str) -> Result<Version> {
+        Version::supported(&format!("etcd Version: {text}\nGit SHA: 1234"))
+    }
+
+    #[test]
+    fn only_3_5_10_to_3_7_is_supported() {
+        for supported in ["3.5.10", "3.6.0", "3.7.0-rc.1"] {
+            assert!(version(supported).is_ok(), "{supported}");
+        }
+        for refused in ["3.4.37", "3.5.9", "3.8.0", "2.6.0", "3.6", "", "unknown"] {
+            assert!(version(refused).is_err(), "{refused}");
+        }
+    }
+
+    #[test]
+    fn a_hazard_is_named_until_the_patch_that_fixed_it() {
+        let count = |text| version(text).unwrap().hazards().count();
+        assert_eq!(
+            ["3.5.21", "3.5.22", "3.5.30", "3.5.31", "3.6.1", "3.6.11", "3.6.12", "3.7.0"].map(count),
+            [5, 4, 1, 0, 4, 1, 0, 0]
+        );
+    }
+}

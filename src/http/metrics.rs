@@ -1,0 +1,112 @@
+//! Prometheus metrics. `docs/http.md` lists them.
+
+use prometheus::core::Collector;
+use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+
+use super::{NodeState, Status};
+use crate::cluster::{Cluster, Role};
+use crate::plan::{Action, Observation, Outcome};
+
+pub struct Metrics {
+    registry: Registry,
+    step: IntGaugeVec,
+    serving: IntGauge,
+    leader: IntGauge,
+    generation: IntGauge,
+    desired: IntGauge,
+    members: IntGaugeVec,
+    reachable: IntGaugeVec,
+    snapshots: IntGauge,
+    newest_snapshot: IntGauge,
+    actions: IntCounterVec,
+    pub etcd_exits: IntCounter,
+}
+
+fn registered<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
+    let collector = collector?;
+    registry.register(Box::new(collector.clone())).map(|()| collector)
+}
+
+fn count(items: impl Iterator) -> i64 {
+    items.count().try_into().unwrap_or(i64::MAX)
+}
+
+impl Metrics {
+    pub fn new(etcd_version: &str) -> Result<Metrics> {
+        let registry = Registry::new_custom(Some("warden".to_owned()), None)?;
+        let gauge = |name, help| registered(&registry, IntGauge::new(name, help));
+        let gauges = |name, help, labels| registered(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+        let build = gauges("build_info", "The versions in use.", &["version", "etcd_version"][..])?;
+        build.with_label_values(&[env!("CARGO_PKG_VERSION"), etcd_version]).set(1);
+        let actions =
+            IntCounterVec::new(Opts::new("actions_total", "Actions that have ended."), &["action", "outcome"]);
+        Ok(Metrics {
+            step: gauges("step", "1 for what the supervisor is doing or waiting for.", &["step"])?,
+            serving: gauge("serving", "1 if this node's etcd answers linearizable reads.")?,
+            leader: gauge("leader", "1 if this node's etcd leads.")?,
+            generation: gauge("generation", "The generation's number, which each recovery or restore raises.")?,
+            desired: gauge("desired_members", "The size that the group or the list asks for.")?,
+            members: gauges("members", "Members, by state.", &["state"])?,
+            reachable: gauges(
+                "dependency_up",
+                "1 if the last look at the store or the cloud succeeded.",
+                &["dependency"],
+            )?,
+            snapshots: gauge("snapshots", "Snapshots in the store.")?,
+            newest_snapshot: gauge(
+                "newest_snapshot_timestamp_seconds",
+                "When the generation's newest snapshot was taken.",
+            )?,
+            actions: registered(&registry, actions)?,
+            etcd_exits: registered(
+                &registry,
+                IntCounter::new("etcd_exits_total", "Times that etcd ended without being told to."),
+            )?,
+            registry,
+        })
+    }
+
+    pub fn note_turn(&self, status: &Status, seen: &Observation, cluster: Option<&Cluster>) {
+        if self.step.get_metric_with_label_values(&[&status.step]).is_ok_and(|step| step.get() == 0) {
+            self.step.reset();
+            self.step.with_label_values(&[&status.step]).set(1);
+        }
+        self.serving.set((status.state == NodeState::Ok).into());
+        self.leader.set(status.leader.into());
+        self.generation.set(status.generation.unwrap_or(0).into());
+        self.reachable.with_label_values(&["store"]).set(seen.store.is_ok().into());
+        self.reachable.with_label_values(&["cloud"]).set(seen.fleet.is_ok().into());
+        if let Some(desired) = status.desired_size {
+            self.desired.set(desired.try_into().unwrap_or(i64::MAX));
+        }
+        let Some(cluster) = cluster else { return };
+        let state = |member: &crate::cluster::Member| match member.role {
+            _ if seen.probes.get(&member.id).is_none_or(|probe| probe.leader.is_none()) => "unhealthy",
+            Role::Learner | Role::Promoting => "learner",
+            Role::Voter | Role::Removing => "voter",
+        };
+        for label in ["voter", "learner", "unhealthy"] {
+            self.members
+                .with_label_values(&[label])
+                .set(count(cluster.members.iter().filter(|member| state(member) == label)));
+        }
+        if let Ok(store) = &seen.store {
+            self.snapshots.set(count(store.catalog.snapshots.iter()));
+            let times = store.catalog.of(cluster.generation).map(|snapshot| snapshot.name.time.as_second());
+            self.newest_snapshot.set(times.max().unwrap_or(0));
+        }
+    }
+
+    pub fn note_outcome(&self, action: &Action, outcome: &Outcome) {
+        let outcome = match outcome {
+            Outcome::Done => "done",
+            Outcome::Damaged(_) => "damaged",
+            Outcome::Failed(_) => "failed",
+        };
+        self.actions.with_label_values(&[action.label(), outcome]).inc();
+    }
+
+    pub fn render(&self) -> Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}

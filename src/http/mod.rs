@@ -1,0 +1,116 @@
+//! The status port. Every route only reads.
+
+mod metrics;
+mod peers;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router, routing::get};
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use crate::cluster::{Endpoint, Id, Phase, Report};
+use crate::etcd::Dialer;
+pub use metrics::Metrics;
+pub use peers::Peers;
+
+/// The body of `/status`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub state: NodeState,
+    pub revision: i64,
+    pub name: String,
+    /// `reason` as a word for programs.
+    pub step: String,
+    pub reason: String,
+    pub generation: Option<u32>,
+    pub phase: Option<Phase>,
+    pub cluster_id: Option<Id>,
+    pub member_id: Option<Id>,
+    pub leader: bool,
+    pub desired_size: Option<usize>,
+    pub etcd_pid: Option<u32>,
+    pub etcd_version: String,
+    pub version: String,
+    /// Trouble that does not hold the node up, such as backups that fail.
+    pub problems: Vec<String>,
+    pub report: Option<Report>,
+}
+
+/// ECO's states, less `START`: its nodes count that one towards seeding a new cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum NodeState {
+    Ok,
+    Pending,
+    #[default]
+    Unknown,
+}
+
+/// What the loop shows after each turn.
+pub struct Board {
+    pub status: Status,
+    pub in_service: bool,
+    pub turned: Instant,
+}
+
+pub struct Server {
+    pub board: watch::Receiver<Board>,
+    pub metrics: Arc<Metrics>,
+    pub dialer: Dialer,
+    pub me: Endpoint,
+    /// A loop that has not turned for this long hangs.
+    pub longest_turn: Duration,
+}
+
+impl Server {
+    pub async fn serve(self, listener: TcpListener) {
+        let routes = Router::new()
+            .route("/status", get(status))
+            .route("/livez", get(livez))
+            .route("/readyz", get(readyz))
+            .route("/metrics", get(metrics))
+            .with_state(Arc::new(self));
+        if let Err(error) = axum::serve(listener, routes).await {
+            tracing::error!("the status port has closed: {error}");
+        }
+    }
+}
+
+async fn status(State(server): State<Arc<Server>>) -> Json<Status> {
+    Json(server.board.borrow().status.clone())
+}
+
+fn verdict(failure: Option<String>) -> (StatusCode, String) {
+    failure.map_or((StatusCode::OK, "ok\n".to_owned()), |failure| (StatusCode::SERVICE_UNAVAILABLE, failure + "\n"))
+}
+
+async fn livez(State(server): State<Arc<Server>>) -> (StatusCode, String) {
+    let idle = server.board.borrow().turned.elapsed();
+    verdict((idle > server.longest_turn).then(|| format!("the loop has not turned for {}s", idle.as_secs())))
+}
+
+/// Asks etcd now: a rolling restart must not go on because of what the loop saw seconds ago.
+async fn readyz(State(server): State<Arc<Server>>) -> (StatusCode, String) {
+    let (in_service, reason) = {
+        let board = server.board.borrow();
+        (board.in_service, board.status.reason.clone())
+    };
+    if !in_service {
+        return verdict(Some(reason));
+    }
+    let read = async { server.dialer.client(&server.me).await?.read_linearizably().await };
+    verdict(read.await.err().map(|error| format!("no linearizable read: {error:#}")))
+}
+
+async fn metrics(State(server): State<Arc<Server>>) -> Response {
+    match server.metrics.render() {
+        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}

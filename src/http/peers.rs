@@ -1,0 +1,38 @@
+//! Reading other supervisors' `/status`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::join_all;
+
+use super::Status;
+use crate::cluster::Endpoint;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+const LARGEST_ANSWER: u64 = 1 << 20;
+
+pub struct Peers(reqwest::Client);
+
+impl Peers {
+    pub fn new() -> Result<Peers> {
+        let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        Ok(Peers(client.timeout(TIMEOUT).pool_max_idle_per_host(0).build()?))
+    }
+
+    /// The status of each node that answers under its own name.
+    pub async fn statuses<'a>(
+        &self,
+        nodes: impl Iterator<Item = (&'a String, &'a Endpoint)>,
+    ) -> BTreeMap<String, Status> {
+        let nodes: BTreeMap<_, _> = nodes.collect();
+        let ask = async |(name, endpoint): (&String, &Endpoint)| {
+            let answer =
+                self.0.get(format!("http://{}/status", endpoint.authority(endpoint.ports.status))).send().await.ok()?;
+            answer.content_length().filter(|length| *length <= LARGEST_ANSWER)?;
+            let status: Status = answer.json().await.ok()?;
+            (status.name == *name).then(|| (name.clone(), status))
+        };
+        join_all(nodes.into_iter().map(ask)).await.into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,203 @@
+//! A store in a directory that all nodes share.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+use tokio::sync::Semaphore;
+
+use super::{Chunks, Document, Entry, LARGEST_DOCUMENT, Precondition, Store, Written, in_time};
+use crate::durable::{self, blocking, if_found};
+
+const LOCK_FILE: &str = ".lock";
+const PARTIAL_FOLDER: &str = ".partial";
+const PARTIAL_PREFIX: &str = "etcd-warden-";
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
+const CHUNK_SIZE: u64 = 1 << 20;
+/// A dead network mount blocks its callers for good. They must not take every thread, or the local disk waits too.
+const MOST_CALLS_AT_ONCE: usize = 32;
+
+#[derive(Clone)]
+pub struct FileStore {
+    root: PathBuf,
+    calls: Arc<Semaphore>,
+}
+
+impl FileStore {
+    pub fn new(root: PathBuf) -> FileStore {
+        FileStore { root, calls: Arc::new(Semaphore::new(MOST_CALLS_AT_ONCE)) }
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        verb: &str,
+        key: &str,
+        work: impl FnOnce(&Path, &Path) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (root, path) = (self.root.clone(), self.root.join(key));
+        let call = async {
+            let permit = self.calls.clone().acquire_owned().await?;
+            blocking(move || {
+                let _permit = permit;
+                let result = work(&root, &path);
+                // Checked afterwards: what was not found must not have been missed for want of the directory itself.
+                ensure!(
+                    root.is_dir(),
+                    "there is no directory {}; mount it, or create it for a new deployment",
+                    root.display()
+                );
+                result
+            })
+            .await
+        };
+        in_time(call).await.with_context(|| format!("cannot {verb} {}", self.root.join(key).display()))
+    }
+}
+
+impl fmt::Display for FileStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.root.display().fmt(f)
+    }
+}
+
+fn read(path: &Path) -> Result<Option<Document>> {
+    let Some(file) = if_found(File::open(path))? else { return Ok(None) };
+    let mut bytes = Vec::new();
+    file.take(LARGEST_DOCUMENT as u64).read_to_end(&mut bytes)?;
+    Ok(Some(Document { tag: hex::encode(Sha256::digest(&bytes)), bytes }))
+}
+
+/// Like `mkdir -p`, except that it never creates the root.
+fn create_folders(root: &Path, folder: &Path) -> Result<()> {
+    if let Some(parent) = folder.parent().filter(|_| folder != root) {
+        create_folders(root, parent)?;
+        durable::create_dir(folder, 0o770)?;
+    }
+    Ok(())
+}
+
+fn begin_file(root: &Path) -> Result<NamedTempFile> {
+    let folder = root.join(PARTIAL_FOLDER);
+    create_folders(root, &folder)?;
+    let permissions = fs::Permissions::from_mode(0o660);
+    Ok(tempfile::Builder::new().prefix(PARTIAL_PREFIX).permissions(permissions).tempfile_in(folder)?)
+}
+
+fn finish_file(root: &Path, file: NamedTempFile, path: &Path) -> Result<()> {
+    create_folders(root, path.parent().unwrap_or(root))?;
+    file.persist(path).map_err(|failure| failure.error)?;
+    Ok(durable::sync_parent(path)?)
+}
+
+/// Removes what writers that were killed have left. Another node may be doing the same, so errors mean nothing.
+fn sweep_partial_files(root: &Path) {
+    for entry in fs::read_dir(root.join(PARTIAL_FOLDER)).into_iter().flatten().flatten() {
+        let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
+        if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX)
+            && age.is_some_and(|age| age > ABANDONED_AFTER)
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+fn lock(root: &Path) -> Result<File> {
+    let file = File::options().create(true).append(true).open(root.join(LOCK_FILE))?;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => thread::sleep(Duration::from_millis(2)),
+            Err(TryLockError::WouldBlock) => bail!("another process holds {LOCK_FILE}; it may be frozen"),
+            Err(TryLockError::Error(error)) => return Err(error).context("the file system must support locks"),
+        }
+    }
+}
+
+fn walk(root: &Path, folder: &Path, entries: &mut Vec<Entry>) -> Result<()> {
+    for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        let path = entry.path();
+        let Some(metadata) = if_found(fs::metadata(&path))? else { continue };
+        if entry.file_type()?.is_dir() {
+            walk(root, &path, entries)?;
+        } else if let Some(key) = path.strip_prefix(root)?.to_str().filter(|_| metadata.is_file()) {
+            let tag = format!("{}-{}.{}", metadata.ino(), metadata.mtime(), metadata.mtime_nsec());
+            entries.push(Entry { key: key.to_owned(), size: metadata.len(), tag });
+        }
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl Store for FileStore {
+    async fn get(&self, key: &str) -> Result<Option<Document>> {
+        self.call("read", key, |_, path| read(path)).await
+    }
+
+    async fn put(&self, key: &str, bytes: Vec<u8>, precondition: Precondition) -> Result<Written> {
+        self.call("write", key, move |root, path| {
+            let mut file = begin_file(root)?;
+            file.write_all(&bytes)?;
+            file.as_file().sync_all()?;
+            let lock = (precondition != Precondition::None).then(|| lock(root)).transpose()?;
+            if lock.is_some()
+                && read(path)?.map_or(Precondition::Absent, |found| Precondition::Tag(found.tag)) != precondition
+            {
+                return Ok(Written::Conflict);
+            }
+            finish_file(root, file, path).map(|()| Written::Yes)
+        })
+        .await
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
+        self.call("list", folder, |root, folder| {
+            let mut entries = Vec::new();
+            walk(root, folder, &mut entries).map(|()| entries)
+        })
+        .await
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        self.call("delete", key, |_, path| Ok(if_found(fs::remove_file(path)).map(drop)?)).await
+    }
+
+    async fn upload(&self, key: &str, mut chunks: Chunks) -> Result<()> {
+        let mut file =
+            self.call("write", key, |root, _| begin_file(root).inspect(|_| sweep_partial_files(root))).await?;
+        while let Some(chunk) = chunks.try_next().await? {
+            file = self.call("write", key, move |_, _| Ok(file.write_all(&chunk).map(|()| file)?)).await?;
+        }
+        self.call("write", key, |root, path| {
+            file.as_file().sync_all()?;
+            finish_file(root, file, path)
+        })
+        .await
+    }
+
+    async fn download(&self, key: &str) -> Result<Option<Chunks>> {
+        let file = self.call("read", key, |_, path| Ok(if_found(File::open(path))?)).await?;
+        let (store, key) = (self.clone(), key.to_owned());
+        let next_chunk = move |file: File| {
+            let (store, key) = (store.clone(), key.clone());
+            let read = move |_: &Path, _: &Path| {
+                let mut chunk = Vec::with_capacity(CHUNK_SIZE as usize);
+                (&file).take(CHUNK_SIZE).read_to_end(&mut chunk)?;
+                Ok((!chunk.is_empty()).then_some((chunk, file)))
+            };
+            async move { store.call("read", &key, read).await }
+        };
+        Ok(file.map(|file| stream::try_unfold(file, next_chunk).boxed()))
+    }
+}

@@ -1,0 +1,165 @@
+//! The store's documents, typed: the record, the reports, the catalogue of backups and the history.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
+
+use super::{Document, Precondition, Store, Written};
+use crate::cluster::format::{self, DecodeError};
+use crate::cluster::{
+    BACKUPS_PREFIX, Catalog, HISTORY_PREFIX, RECORD_KEY, REPORTS_PREFIX, Record, Report, history_key, report_key,
+};
+use crate::config::StoreConfig;
+use crate::plan::{StoreView, Stored};
+
+const READS_AT_ONCE: usize = 16;
+
+/// The state of the record that a swap expects to replace.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Version(Precondition);
+
+#[derive(Clone)]
+pub struct Ledger {
+    pub store: Arc<dyn Store>,
+    checked: Arc<OnceCell<()>>,
+}
+
+impl Ledger {
+    pub fn open(config: &StoreConfig) -> Ledger {
+        Ledger { store: super::open(config), checked: Arc::default() }
+    }
+
+    /// None for a garbled document. One in a newer format is an error, so that it is never written over.
+    fn decode<T: DeserializeOwned>(&self, key: &str, document: &Document) -> Result<Option<T>> {
+        match format::decode(&document.bytes) {
+            Err(DecodeError::Garbled(_)) => Ok(None),
+            other => other.map(Some).with_context(|| format!("cannot read {key} in {}", self.store)),
+        }
+    }
+
+    async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.store.get(key).await?.map_or(Ok(None), |document| self.decode(key, &document))
+    }
+
+    async fn read_all<T: DeserializeOwned>(&self, keys: Vec<String>) -> Result<Vec<(String, T)>> {
+        let read = |key: String| async move { anyhow::Ok(self.read(&key).await?.map(|document| (key, document))) };
+        let documents: Vec<_> = stream::iter(keys).map(read).buffered(READS_AT_ONCE).try_collect().await?;
+        Ok(documents.into_iter().flatten().collect())
+    }
+
+    async fn documents_in(&self, folder: &str) -> Result<Vec<String>> {
+        let mut keys: Vec<String> = self.store.list(folder).await?.into_iter().map(|entry| entry.key).collect();
+        keys.retain(|key| key.ends_with(".json"));
+        keys.sort();
+        Ok(keys)
+    }
+
+    pub async fn record(&self) -> Result<(Stored, Version)> {
+        let Some(document) = self.store.get(RECORD_KEY).await? else {
+            return Ok((Stored::Absent, Version(Precondition::Absent)));
+        };
+        let record = self.decode(RECORD_KEY, &document)?.map_or(Stored::Garbled, Stored::Valid);
+        Ok((record, Version(Precondition::Tag(document.tag))))
+    }
+
+    pub async fn catalog(&self) -> Result<Catalog> {
+        let mut catalog = Catalog::default();
+        for entry in self.store.list(BACKUPS_PREFIX).await? {
+            catalog.add(&entry.key, entry.size, entry.tag);
+        }
+        Ok(catalog)
+    }
+
+    async fn reports(&self) -> Result<BTreeMap<String, Report>> {
+        let reports = self.read_all::<Report>(self.documents_in(REPORTS_PREFIX).await?).await?;
+        let in_place = reports.into_iter().filter(|(key, report)| *key == report_key(&report.name));
+        Ok(in_place.map(|(_, report)| (report.name.clone(), report)).collect())
+    }
+
+    /// Reads in the order that the planner relies on: reports, backups, record.
+    pub async fn view(&self) -> Result<(StoreView, Version)> {
+        let reports = self.reports().await?;
+        let catalog = self.catalog().await?;
+        let (record, version) = self.record().await?;
+        let mut view = StoreView { reports, catalog, record, record_copy: None, has_history: false };
+        if view.needs_evidence() {
+            view.has_history = !self.history(1).await?.is_empty();
+            if let Some(generation) = view.catalog.newest_generation() {
+                view.record_copy = self.read(&Catalog::record_copy_key(generation)).await?;
+            }
+        }
+        Ok((view, version))
+    }
+
+    /// The record as it was after each of the last swaps, oldest first.
+    pub async fn history(&self, most: usize) -> Result<Vec<Record>> {
+        let mut keys = self.documents_in(HISTORY_PREFIX).await?;
+        keys.retain(|key| {
+            key[HISTORY_PREFIX.len()..].get(..12).is_some_and(|sequence| sequence.parse::<u64>().is_ok())
+        });
+        let newest = keys.split_off(keys.len().saturating_sub(most));
+        Ok(self.read_all(newest).await?.into_iter().map(|(_, record)| record).collect())
+    }
+
+    pub async fn swap(&self, record: &Record, replaces: &Version) -> Result<Written> {
+        self.check_conditional_writes().await?;
+        let bytes = format::encode(record)?;
+        let result = self.store.put(RECORD_KEY, bytes.clone(), replaces.0.clone()).await;
+        // The answer may have been lost, or be a retry's conflict with its own success.
+        let landed =
+            async || self.store.get(RECORD_KEY).await.ok().flatten().is_some_and(|stored| stored.bytes == bytes);
+        if !matches!(result, Ok(Written::Yes)) && !landed().await {
+            return result;
+        }
+        if let Err(error) = self.store.put(&history_key(record), bytes, Precondition::None).await {
+            tracing::warn!("the history lacks an entry: {error:#}");
+        }
+        Ok(Written::Yes)
+    }
+
+    pub async fn publish(&self, report: &Report) -> Result<()> {
+        self.check_conditional_writes().await?;
+        self.store.put(&report_key(&report.name), format::encode(report)?, Precondition::None).await.map(drop)
+    }
+
+    pub async fn copy_record(&self, record: &Record) -> Result<()> {
+        let key = Catalog::record_copy_key(record.generation().context("the record has no generation")?);
+        self.store.put(&key, format::encode(record)?, Precondition::None).await.map(drop)
+    }
+
+    /// Some S3-compatible servers accept a precondition and ignore it, which would let two clusters form.
+    async fn check_conditional_writes(&self) -> Result<()> {
+        let check = || async {
+            let key = format!("checks/{:016x}", fastrand::u64(..));
+            let put = async |body: &str, precondition| self.store.put(&key, body.into(), precondition).await;
+            let tag = async || {
+                anyhow::Ok(self.store.get(&key).await?.context("an object that was just written is missing")?.tag)
+            };
+            let probe = async {
+                let _ = put("first", Precondition::Absent).await?;
+                let first = Precondition::Tag(tag().await?);
+                let _ = put("second", first.clone()).await?;
+                let second = Precondition::Tag(tag().await?);
+                anyhow::Ok(
+                    first != second
+                        && put("third", first).await? == Written::Conflict
+                        && put("fourth", Precondition::Absent).await? == Written::Conflict,
+                )
+            };
+            let honoured = probe.await?;
+            // A store that refuses deletes is usable all the same.
+            let _ = self.store.delete(&key).await;
+            ensure!(
+                honoured,
+                "{} ignores conditional writes (If-Match, If-None-Match), so it cannot keep two clusters from forming; upgrade it, or use another",
+                self.store
+            );
+            Ok(())
+        };
+        self.checked.get_or_try_init(check).await.copied()
+    }
+}

@@ -1,0 +1,92 @@
+//! The store in which supervisors meet and backups lie.
+
+#[cfg(test)]
+mod contract;
+mod file;
+mod ledger;
+mod s3;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+use crate::config::StoreConfig;
+pub use ledger::{Ledger, Version};
+
+/// The longest that any one request, or any one chunk of a stream, may take.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// Records and reports are far smaller; anything larger in their place is not read whole.
+const LARGEST_DOCUMENT: usize = 4 << 20;
+
+/// An error ends the stream, and means that the rest is missing.
+pub type Chunks = BoxStream<'static, Result<Vec<u8>>>;
+
+pub struct Document {
+    /// Cut short after `LARGEST_DOCUMENT`.
+    pub bytes: Vec<u8>,
+    /// For `Precondition::Tag`.
+    pub tag: String,
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub key: String,
+    pub size: u64,
+    /// Changes when the object does.
+    pub tag: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Precondition {
+    None,
+    Absent,
+    Tag(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub enum Written {
+    Yes,
+    /// The precondition did not hold, which a retry's own earlier success can also cause.
+    Conflict,
+}
+
+/// Keys are relative to the configured prefix or directory, with `/` between folders.
+///
+/// - `None` and an empty listing mean that the store was reached and holds no such thing. Every doubt is an error.
+/// - An object appears whole or not at all, and is durable once its write has returned.
+/// - A write that failed may have taken effect, or may yet.
+#[async_trait]
+pub trait Store: fmt::Display + Send + Sync {
+    async fn get(&self, key: &str) -> Result<Option<Document>>;
+
+    /// Of several writes with the same precondition, at most one succeeds.
+    async fn put(&self, key: &str, bytes: Vec<u8>, precondition: Precondition) -> Result<Written>;
+
+    /// Every object below `folder`, which ends with a slash, at any depth.
+    async fn list(&self, folder: &str) -> Result<Vec<Entry>>;
+
+    /// Succeeds if the object is gone already.
+    async fn delete(&self, key: &str) -> Result<()>;
+
+    /// Holds a bounded part of the object in memory. If `chunks` fails, nothing appears.
+    async fn upload(&self, key: &str, chunks: Chunks) -> Result<()>;
+
+    async fn download(&self, key: &str) -> Result<Option<Chunks>>;
+}
+
+/// Does no I/O, so that a store that is down holds nothing up.
+pub fn open(config: &StoreConfig) -> Arc<dyn Store> {
+    match config {
+        StoreConfig::File { dir } => Arc::new(file::FileStore::new(dir.clone())),
+        StoreConfig::S3(config) => Arc::new(s3::S3Store::new(config.clone())),
+    }
+}
+
+async fn in_time<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(|_| anyhow!("no answer in {REQUEST_TIMEOUT:?}"))?
+}

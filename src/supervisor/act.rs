@@ -1,0 +1,92 @@
+//! Carries out an action. Nothing is decided here.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{Child, RunningTask, Supervisor, tasks};
+use crate::durable::blocking;
+use crate::etcd::{DataDir, Flags, Process};
+use crate::plan::{Action, Launch, Observation, Outcome};
+use crate::store::{Version, Written};
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+pub async fn in_time<T>(write: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(TIMEOUT, write).await.map_err(|_| anyhow!("the store did not answer in {TIMEOUT:?}"))?
+}
+
+impl Supervisor {
+    /// Returns whether something has changed, so that it is worth looking again at once.
+    pub(super) async fn act(&mut self, action: &Action, seen: &Observation, version: Option<&Version>) -> bool {
+        let node = self.node.clone();
+        let result = match action {
+            Action::Swap(record) => {
+                let swap = async { node.ledger.swap(record, version.context("the record was not read")?).await };
+                match in_time(swap).await {
+                    // Another node was first, which is no failure.
+                    Ok(Written::Conflict) => return true,
+                    other => other.map(drop),
+                }
+            }
+            Action::CopyRecord(record) => in_time(node.ledger.copy_record(record)).await,
+            Action::SaveState(state) => {
+                let state = state.clone();
+                self.on_disk(move |data_dir| data_dir.save(&state)).await
+            }
+            Action::StartEtcd(launch) => self.start_etcd(launch, seen).await,
+            Action::StopEtcd => {
+                self.stop_etcd().await;
+                Ok(())
+            }
+            Action::Ask(member, change) => {
+                async { node.dialer.client(member).await?.request(change, &seen.me.endpoint).await }.await
+            }
+            &Action::SetAside { keep } => self.on_disk(move |data_dir| data_dir.set_aside(keep)).await,
+            Action::DeleteAside => self.on_disk(DataDir::delete_aside).await,
+            Action::Begin(task) => {
+                self.cancel_task().await;
+                let handle = tokio::spawn(tasks::run(node, seen.me.clone(), task.clone()));
+                self.sources.task = Some(RunningTask { task: task.clone(), handle });
+                return true;
+            }
+        };
+        let outcome = result.map_or_else(|error| Outcome::Failed(format!("{error:#}")), |()| Outcome::Done);
+        self.note_outcome(action, &outcome);
+        outcome == Outcome::Done
+    }
+
+    /// Has no timeout: a write that went on behind our back would make the next observation a lie.
+    async fn on_disk(&self, work: impl FnOnce(&DataDir) -> Result<()> + Send + 'static) -> Result<()> {
+        let data_dir = self.node.data_dir.clone();
+        blocking(move || work(&data_dir)).await
+    }
+
+    async fn start_etcd(&mut self, launch: &Launch, seen: &Observation) -> Result<()> {
+        if launch.join.is_some() {
+            self.on_disk(DataDir::clear_member).await?;
+        }
+        let flags = Flags { config: &self.node.config.etcd, me: &seen.me, bind: self.node.bind };
+        let process = Process::spawn(
+            flags.command(&self.node.programs, launch),
+            |line| tracing::info!(target: "etcd", "etcd: {line}"),
+        )?;
+        self.sources.child = Some(Child { process, member: launch.member });
+        Ok(())
+    }
+
+    pub(super) async fn stop_etcd(&mut self) {
+        if let Some(mut child) = self.sources.child.take() {
+            // etcd waits for open connections, ours among them.
+            self.node.dialer.retain(|_| false);
+            child.process.stop().await;
+        }
+    }
+
+    pub(super) async fn cancel_task(&mut self) {
+        if let Some(running) = self.sources.task.take() {
+            running.handle.abort();
+            let _ = running.handle.await;
+        }
+    }
+}

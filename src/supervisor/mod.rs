@@ -1,0 +1,240 @@
+//! The loop: observe, plan, act.
+
+mod act;
+mod fleet;
+mod narrator;
+mod observe;
+mod startup;
+mod tasks;
+
+use std::future::pending;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinHandle;
+
+use crate::config::Config;
+use crate::discovery::Discovery;
+use crate::etcd::{DataDir, Dialer, Process, Programs};
+use crate::plan::{self, Action, Memory, Outcome, Settings, Step, Task};
+use crate::store::Ledger;
+use narrator::Narrator;
+pub use observe::{Answers, ask_members};
+use observe::{Look, Observer};
+pub use startup::start;
+
+/// The pace while things are moving, and once one wait has lasted for `BRISK_FOR`.
+const BRISK: Duration = Duration::from_millis(250);
+const STEADY: Duration = Duration::from_secs(1);
+const BRISK_FOR: Duration = Duration::from_secs(15);
+/// An action may succeed without changing what is seen, and must not spin then.
+const BREATH: Duration = Duration::from_millis(10);
+
+/// What stays the same for a whole run. Tasks share it.
+struct Node {
+    config: Config,
+    programs: Programs,
+    data_dir: DataDir,
+    ledger: Ledger,
+    /// `recovery.restore-from`.
+    external: Option<Ledger>,
+    dialer: Dialer,
+    discovery: Arc<dyn Discovery>,
+    bind: IpAddr,
+}
+
+struct Child {
+    process: Process,
+    member: crate::cluster::Id,
+}
+
+struct RunningTask {
+    task: Task,
+    handle: JoinHandle<Outcome>,
+}
+
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hang_up: Signal,
+}
+
+impl Signals {
+    pub fn install() -> Result<Signals> {
+        Ok(Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hang_up: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// True for a request to stop, false for SIGHUP.
+    pub async fn next_is_stop(&mut self) -> bool {
+        tokio::select! {
+            _ = self.terminate.recv() => true,
+            _ = self.interrupt.recv() => true,
+            _ = self.hang_up.recv() => false,
+        }
+    }
+}
+
+enum Event {
+    Signal { stop: bool },
+    EtcdEnded(String),
+    TaskEnded(Outcome),
+}
+
+/// The things that can end a wait or an observation early.
+struct Sources {
+    signals: Signals,
+    child: Option<Child>,
+    task: Option<RunningTask>,
+}
+
+impl Sources {
+    async fn next(&mut self) -> Event {
+        let Sources { signals, child, task } = self;
+        let etcd = async { if let Some(child) = child { child.process.ended().await } else { pending().await } };
+        let task = async { if let Some(task) = task { (&mut task.handle).await } else { pending().await } };
+        tokio::select! {
+            stop = signals.next_is_stop() => Event::Signal { stop },
+            ending = etcd => Event::EtcdEnded(ending.to_string()),
+            outcome = task => Event::TaskEnded(outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string()))),
+        }
+    }
+}
+
+pub struct Supervisor {
+    node: Arc<Node>,
+    config_path: PathBuf,
+    settings: Settings,
+    memory: Memory,
+    observer: Observer,
+    narrator: Narrator,
+    sources: Sources,
+    stopping: bool,
+}
+
+impl Supervisor {
+    pub async fn run(mut self) -> Result<()> {
+        let result = self.turn_until_exit().await;
+        self.cancel_task().await;
+        self.stop_etcd().await;
+        result
+    }
+
+    async fn turn_until_exit(&mut self) -> Result<()> {
+        let mut resting = false;
+        let mut waiting_since = (Instant::now(), "");
+        loop {
+            let look = Look {
+                running: self.sources.child.as_ref().map(|child| child.member),
+                task: self.sources.task.as_ref().map(|running| running.task.clone()),
+                stopping: self.stopping,
+                glance: std::mem::take(&mut resting),
+            };
+            let glance = look.glance;
+            let (seen, version) = tokio::select! {
+                observed = self.observer.observe(look, &self.memory) => observed,
+                event = self.sources.next() => {
+                    self.handle(event)?;
+                    continue;
+                }
+            };
+            self.memory.note_observation(&seen, &self.settings);
+            let decision = plan::plan(&seen, &self.memory, &self.settings);
+            let restful = matches!(&decision.step, Step::Wait(reason) if reason.is_restful()) && !decision.publish;
+            // A glance is enough to see that all is well, but nothing is done on the strength of one.
+            if glance && !restful {
+                continue;
+            }
+            self.narrator.tell(
+                &decision,
+                &seen,
+                &self.memory,
+                self.sources.child.as_ref().and_then(|child| child.process.id()),
+            );
+
+            let ledger = self.node.ledger.clone();
+            let publish = async {
+                if decision.publish { Some(act::in_time(ledger.publish(&decision.report)).await) } else { None }
+            };
+            let step = async {
+                match &decision.step {
+                    Step::Act(action) => self.act(action, &seen, version.as_ref()).await,
+                    Step::Wait(_) | Step::Exit(_) => false,
+                }
+            };
+            let (published, acted) = tokio::join!(publish, step);
+            if let Some(result) = published {
+                self.narrator.note_publishing(result);
+            }
+            if let Step::Exit(failure) = decision.step {
+                return failure.map_or(Ok(()), |failure| Err(anyhow!(failure)));
+            }
+
+            if waiting_since.1 != decision.step.label() {
+                waiting_since = (Instant::now(), decision.step.label());
+            }
+            let pause = match (acted, restful) {
+                (true, _) => BREATH,
+                (_, true) => self.node.config.check_interval,
+                _ if waiting_since.0.elapsed() < BRISK_FOR => BRISK,
+                _ => STEADY,
+            };
+            self.observer.fleet.set_resting(restful);
+            tokio::select! {
+                () = tokio::time::sleep(fleet::jittered(pause)) => resting = restful,
+                () = self.observer.fleet.changed() => {}
+                event = self.sources.next() => self.handle(event)?,
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Signal { stop: true } if self.stopping => {
+                bail!("told to stop twice, so there may be no last backup")
+            }
+            Event::Signal { stop: true } => {
+                self.stopping = true;
+                self.narrator.leave_service();
+            }
+            Event::Signal { stop: false } => self.reload(),
+            Event::EtcdEnded(how) => {
+                self.sources.child = None;
+                self.narrator.note_etcd_exit(&how);
+                self.memory.note_etcd_exit(&how);
+            }
+            Event::TaskEnded(outcome) => {
+                if let Some(running) = self.sources.task.take() {
+                    self.note_outcome(&Action::Begin(running.task), &outcome);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
+        self.narrator.note_outcome(action, outcome);
+        self.memory.note_outcome(action, outcome);
+    }
+
+    fn reload(&mut self) {
+        match Config::load(&self.config_path).and_then(|config| self.node.discovery.reload(&config).map(|()| config)) {
+            Ok(config) => {
+                let old = &self.node.config;
+                if (Config { asg: old.asg.clone(), warnings: old.warnings.clone(), ..config }) != *old {
+                    tracing::warn!("only asg.members is read again on SIGHUP; the other changes need a restart");
+                }
+                tracing::info!("read the configuration again");
+                self.observer.fleet.refresh();
+            }
+            Err(error) => tracing::error!("keeping the old configuration: {error:#}"),
+        }
+    }
+}

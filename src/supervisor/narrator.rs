@@ -1,0 +1,128 @@
+//! Says what the loop does: in the log, on the status port and in the metrics. Each change is said once.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use tokio::sync::watch;
+
+use crate::http::{Board, Metrics, NodeState, Status};
+use crate::plan::{Action, Change, Decision, Memory, Observation, Outcome, Step, Task, Wait};
+
+const PUBLISH: &str = "publish";
+
+pub struct Narrator {
+    board: watch::Sender<Board>,
+    metrics: Arc<Metrics>,
+    said: String,
+    /// The last failure of each kind of action, until one succeeds.
+    problems: BTreeMap<&'static str, String>,
+}
+
+impl Narrator {
+    pub fn new(name: &str, etcd_version: String, metrics: Arc<Metrics>) -> (Narrator, watch::Receiver<Board>) {
+        let (step, reason) = ("starting".to_owned(), "starting".to_owned());
+        let version = env!("CARGO_PKG_VERSION").to_owned();
+        let status = Status { name: name.to_owned(), step, reason, etcd_version, version, ..Status::default() };
+        let (board, reader) = watch::channel(Board { status, in_service: false, turned: Instant::now() });
+        (Narrator { board, metrics, said: String::new(), problems: BTreeMap::new() }, reader)
+    }
+
+    pub fn tell(&mut self, decision: &Decision, seen: &Observation, memory: &Memory, etcd_pid: Option<u32>) {
+        self.log(&decision.step);
+        let record = memory.newest_record(seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref()));
+        let cluster = record.and_then(|record| record.cluster.as_ref());
+        let probe = seen.running.and_then(|member| seen.probes.get(&member));
+        let leader = decision.report.serving && probe.is_some_and(|probe| probe.leader == seen.running);
+        if !leader {
+            self.problems.retain(|label, _| !["snapshot", "verify", "expire"].contains(label));
+        }
+        let lasting =
+            [PUBLISH, "snapshot", "verify", "expire"].into_iter().filter_map(|label| self.problems.get(label));
+        let problems = lasting.cloned().collect();
+        self.board.send_modify(|board| {
+            let status = Status {
+                state: if decision.report.serving { NodeState::Ok } else { NodeState::Pending },
+                revision: probe.map_or(0, |probe| probe.revision),
+                step: decision.step.label().to_owned(),
+                reason: decision.report.reason.clone(),
+                generation: cluster.map(|cluster| cluster.generation.number),
+                phase: record.map(|record| record.phase),
+                cluster_id: cluster.map(|cluster| cluster.id),
+                member_id: seen.running,
+                leader,
+                desired_size: seen.fleet.as_ref().ok().map(|fleet| fleet.desired),
+                etcd_pid,
+                problems,
+                report: Some(decision.report.clone()),
+                ..std::mem::take(&mut board.status)
+            };
+            self.metrics.note_turn(&status, seen, cluster);
+            *board = Board { status, in_service: decision.in_service, turned: Instant::now() };
+        });
+    }
+
+    fn log(&mut self, step: &Step) {
+        let sentence = step.to_string();
+        match step {
+            // A swap is told once it has won, and a failure by whoever prints the error.
+            Step::Act(Action::Swap(_)) | Step::Exit(Some(_)) => {}
+            // Routine, or said already.
+            Step::Act(
+                Action::SaveState(_)
+                | Action::CopyRecord(_)
+                | Action::Begin(Task::Snapshot(..) | Task::Verify(_) | Task::Expire(..)),
+            )
+            | Step::Wait(Wait::Busy(_)) => tracing::debug!("{sentence}"),
+            _ if sentence == self.said => {}
+            _ => {
+                tracing::info!("{sentence}");
+                self.said = sentence;
+            }
+        }
+    }
+
+    pub fn leave_service(&self) {
+        self.board.send_modify(|board| board.in_service = false);
+    }
+
+    pub fn note_etcd_exit(&mut self, how: &str) {
+        tracing::warn!("{how}");
+        self.said.clear();
+        self.metrics.etcd_exits.inc();
+    }
+
+    pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
+        self.metrics.note_outcome(action, outcome);
+        match (action, outcome) {
+            (_, Outcome::Damaged(damage)) => tracing::error!("{damage}"),
+            // etcd refuses these as a matter of course for some seconds after the last change.
+            (Action::Ask(_, Change::AddLearner | Change::Promote(_) | Change::Remove(_)), Outcome::Failed(error))
+                if error.contains("unhealthy cluster") || error.contains("in sync with leader") => {}
+            (_, Outcome::Failed(error)) => self.note_problem(action.label(), format!("{action} failed: {error}")),
+            (_, Outcome::Done) => {
+                self.problems.remove(action.label());
+                if let Action::Swap(record) = action {
+                    tracing::info!("{}", record.event.text);
+                }
+            }
+        }
+    }
+
+    pub fn note_publishing(&mut self, result: Result<()>) {
+        match result {
+            Ok(()) => drop(self.problems.remove(PUBLISH)),
+            Err(error) => self.note_problem(PUBLISH, format!("cannot report to the store: {error:#}")),
+        }
+    }
+
+    fn note_problem(&mut self, label: &'static str, problem: String) {
+        // The same fault, met on another object, is not news.
+        let cause = |problem: &str| problem.rsplit(": ").next().map(str::to_owned);
+        if self.problems.get(label).is_none_or(|known| cause(known) != cause(&problem)) {
+            tracing::warn!("{problem}");
+        }
+        self.problems.insert(label, problem);
+    }
+}

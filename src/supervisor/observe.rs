@@ -1,0 +1,205 @@
+//! Gathers an observation, in the order that `plan::Observation` prescribes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::future::{FutureExt, join_all, select_ok};
+use jiff::Timestamp;
+
+use super::Node;
+use super::fleet::FleetWatch;
+use crate::cluster::{Cluster, Endpoint, Id, Phase, Record, Report, Seat};
+use crate::durable::blocking;
+use crate::etcd::{Client, Dialer};
+use crate::http::Peers;
+use crate::plan::{self, Disk, Fact, Files, MemberList, Memory, Observation, Probe, StoreView, Task};
+use crate::store::Version;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// For a member that could start on its own data, or a node that is told to stop.
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
+/// Listing the store is what costs money, so a healthy node does it only on every so many turns.
+const GLANCES_PER_LOOK: u32 = 12;
+
+pub struct Look {
+    pub running: Option<Id>,
+    pub task: Option<Task>,
+    pub stopping: bool,
+    /// All was well last time: reuse the listings, and do not ask the other supervisors.
+    pub glance: bool,
+}
+
+pub struct Observer {
+    node: Arc<Node>,
+    pub fleet: FleetWatch,
+    peers: Peers,
+    started: Instant,
+    boot: Id,
+    me: Seat,
+    listed: Option<StoreView>,
+    glances: u32,
+    /// The last look at the store was brief, and too brief. One that is merely slow gets its time on the next.
+    cut_short: bool,
+}
+
+async fn fact<T>(limit: Duration, what: impl std::fmt::Display, read: impl Future<Output = Result<T>>) -> Fact<T> {
+    match tokio::time::timeout(limit, read).await {
+        Ok(result) => result.map_err(|error| format!("{error:#}")),
+        Err(_) => Err(format!("{what} does not answer")),
+    }
+}
+
+impl Observer {
+    pub(super) fn new(node: Arc<Node>) -> Result<Observer> {
+        Ok(Observer {
+            fleet: FleetWatch::start(node.discovery.clone(), node.config.check_interval),
+            peers: Peers::new()?,
+            started: Instant::now(),
+            boot: Id(fastrand::u64(..)),
+            me: node.discovery.me().clone(),
+            listed: None,
+            glances: 0,
+            cut_short: false,
+            node,
+        })
+    }
+
+    /// Also returns the version of the record that was seen, for a swap.
+    pub async fn observe(&mut self, look: Look, memory: &Memory) -> (Observation, Option<Version>) {
+        if self.me.mount.is_empty() {
+            self.fleet.first_answer().await;
+        }
+        let disk = self.disk().await;
+        let state = disk.as_ref().ok().and_then(|disk| disk.state.as_ref());
+        let data = state.and_then(|state| state.data.as_ref());
+        let could_start = look.running.is_none()
+            && disk.as_ref().is_ok_and(|disk| disk.files == Files::Whole)
+            && data.is_some_and(|data| data.retired.is_none() && !data.provisional);
+        let brief = look.stopping || could_start && !self.cut_short;
+        let (store, version) = match self.store(look.glance, if brief { BRIEF_TIMEOUT } else { TIMEOUT }).await {
+            Ok((view, version)) => (Ok(view), Some(version)),
+            Err(error) => (Err(error), None),
+        };
+        self.cut_short = brief && store.is_err();
+
+        let (stored, held) = (store.as_ref().ok().and_then(|store| store.record.valid()), memory.newest_record(state));
+        let cluster = plan::cluster_to_observe(stored, held, data.is_some());
+        let members = cluster.iter().flat_map(|cluster| &cluster.members).map(|member| &member.seat);
+        let claimant = stored.iter().filter_map(|record| record.claim.as_ref()).map(|claim| &claim.seat);
+        let seats: Vec<Seat> = members.chain(claimant).cloned().collect();
+        self.fleet.ask_about(seats.clone());
+        let (fleet, scope) = (self.fleet.latest(), self.node.discovery.scope());
+
+        let own = look.running.map(|member| (member, &self.me.endpoint));
+        let listed = fleet.iter().flat_map(|fleet| &fleet.instances);
+        let listed = listed.filter_map(|instance| Some((&instance.name, instance.endpoint.as_ref()?)));
+        let others = seats.iter().map(|seat| (&seat.name, &seat.endpoint)).chain(listed);
+        let others = others.filter(|(name, _)| **name != self.me.name && !look.glance && !look.stopping);
+        // An etcd that is about to be stopped is asked nothing: the stop must not wait for a dead peer.
+        let asked = cluster.filter(|_| !look.stopping || look.running.is_none());
+        let (etcd, statuses) = tokio::join!(ask_members(&self.node.dialer, asked, own), self.peers.statuses(others));
+        let live: BTreeMap<String, Report> =
+            statuses.into_iter().filter_map(|(name, status)| Some((name, status.report?))).collect();
+
+        let first_boot = store.is_ok() && stored.is_none_or(|record: &Record| record.phase == Phase::Forming);
+        let external = match &self.node.external {
+            Some(external) if first_boot => Some(fact(TIMEOUT, &external.store, external.catalog()).await),
+            Some(_) => Some(Err("it is read at first boot only".to_owned())),
+            None => None,
+        };
+        let observation = Observation {
+            uptime: self.started.elapsed(),
+            time: Timestamp::now(),
+            random: Id(fastrand::u64(..)),
+            me: self.me.clone(),
+            boot: self.boot,
+            stopping: look.stopping,
+            scope,
+            fleet,
+            store,
+            external,
+            disk,
+            running: look.running,
+            task: look.task,
+            probes: etcd.probes,
+            quorum: etcd.quorum,
+            applied: etcd.applied,
+            live,
+        };
+        (observation, version)
+    }
+
+    async fn disk(&mut self) -> Fact<Disk> {
+        let data_dir = self.node.data_dir.clone();
+        let inspect = blocking(move || {
+            data_dir.claim()?;
+            // The mount is read first: a volume that appears in between then looks missing, not empty.
+            Ok((data_dir.mount()?, data_dir.inspect()?))
+        });
+        let (mount, disk) = fact(TIMEOUT, "the disk", inspect).await?;
+        self.me.mount = mount;
+        Ok(disk)
+    }
+
+    async fn store(&mut self, glance: bool, limit: Duration) -> Fact<(StoreView, Version)> {
+        let ledger = &self.node.ledger;
+        let listed = self.listed.take().filter(|_| glance && self.glances < GLANCES_PER_LOOK);
+        self.glances = if listed.is_some() { self.glances + 1 } else { 0 };
+        let read = async {
+            match listed {
+                Some(listed) => {
+                    ledger.record().await.map(|(record, version)| (StoreView { record, ..listed }, version))
+                }
+                None => ledger.view().await,
+            }
+        };
+        let (view, version) = fact(limit, &ledger.store, read).await?;
+        self.listed = Some(view.clone());
+        Ok((view, version))
+    }
+}
+
+#[derive(Default)]
+pub struct Answers {
+    pub probes: BTreeMap<Id, Probe>,
+    pub quorum: Option<MemberList>,
+    pub applied: Option<MemberList>,
+}
+
+/// `own` is the member that runs here, which is asked at its true address and is preferred for the member list.
+pub async fn ask_members(dialer: &Dialer, cluster: Option<&Cluster>, own: Option<(Id, &Endpoint)>) -> Answers {
+    let Some(cluster) = cluster else { return Answers::default() };
+    let mut endpoints: BTreeMap<Id, &Endpoint> =
+        cluster.members.iter().map(|member| (member.id, &member.seat.endpoint)).collect();
+    endpoints.extend(own);
+    dialer.retain(|known| endpoints.values().any(|endpoint| *endpoint == known));
+    let probe = async |(id, endpoint): (&Id, &&Endpoint)| Some((*id, dialer.probe(endpoint, cluster.id, *id).await?));
+    let answering: BTreeMap<Id, (Client, Probe)> =
+        join_all(endpoints.iter().map(probe)).await.into_iter().flatten().collect();
+    let own = own.and_then(|(id, _)| answering.get_key_value(&id));
+
+    let mut quorum = None;
+    if let Some((id, (client, probe))) = own.filter(|(_, (_, probe))| probe.leader.is_some()) {
+        quorum = client.current_members().await.ok();
+        if let Some(list) = quorum.as_mut().filter(|_| probe.leader == Some(*id)) {
+            list.position = client.position().await.ok();
+        }
+    }
+    if quorum.is_none() {
+        let others =
+            answering.iter().filter(|(id, (_, probe))| probe.leader.is_some() && own.is_none_or(|(own, _)| own != *id));
+        let reads: Vec<_> = others.map(|(_, (client, _))| client.current_members().boxed()).collect();
+        if !reads.is_empty() {
+            quorum = select_ok(reads).await.ok().map(|(list, _)| list);
+        }
+    }
+    let applied = match own {
+        Some((_, (client, _))) if quorum.is_none() => client.applied_members().await.ok(),
+        _ => None,
+    };
+    // Another etcd may have taken over the address since the probe.
+    let quorum = quorum.filter(|list| answering.contains_key(&list.from));
+    Answers { probes: answering.into_iter().map(|(id, (_, probe))| (id, probe)).collect(), quorum, applied }
+}

@@ -1,0 +1,118 @@
+//! Everything that can be wrong with the host is found here, before any data is touched.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tokio::net::{TcpListener, lookup_host};
+use tokio::time::{sleep, timeout};
+
+use super::{Narrator, Node, Observer, Signals, Sources, Supervisor};
+use crate::cluster::{Endpoint, LocalState};
+use crate::config::{Config, RecoveryMode};
+use crate::discovery::{self, Discovery};
+use crate::etcd::{DataDir, Dialer, Programs};
+use crate::http::{Metrics, Server};
+use crate::plan::{Memory, Settings};
+use crate::store::Ledger;
+
+/// The etcd of a supervisor that was just killed needs a moment to die too.
+const PORT_PATIENCE: Duration = Duration::from_secs(3);
+/// Far longer than the timeouts of one observation and one action together.
+const LONGEST_TURN: Duration = Duration::from_secs(90);
+
+/// None: told to stop before there was anything to stop.
+pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Result<Option<Supervisor>> {
+    let mut signals = Signals::install()?;
+    let data_dir = DataDir::new(config.etcd.data_dir.clone());
+    let state = if data_dir.root().is_dir() { data_dir.state()? } else { None };
+    let discovery = tokio::select! {
+        discovery = identify(&config, state.as_ref()) => discovery,
+        () = async { while !signals.next_is_stop().await {} } => return Ok(None),
+    };
+    let me = discovery.me().clone();
+    let bind = match config.etcd.bind_address {
+        Some(address) => address,
+        None => resolve(&me.endpoint).await?,
+    };
+    let ports = me.endpoint.ports;
+    let listener = listen(bind, ports.status, "status").await?;
+    for (port, purpose) in [(ports.client, "client"), (ports.peer, "peer"), (ports.metrics, "metrics")] {
+        listen(bind, port, purpose).await?;
+    }
+    data_dir.claim()?;
+    tracing::info!("etcd-warden {} supervises etcd {} as {}", env!("CARGO_PKG_VERSION"), programs.version, me.name);
+
+    let settings = Settings {
+        unhealthy_member_ttl: config.unhealthy_member_ttl,
+        snapshot_interval: config.snapshot.interval,
+        snapshot_ttl: config.snapshot.ttl,
+        recovery_wait: config.recovery.wait,
+        manual_recovery: config.recovery.mode == RecoveryMode::Manual,
+        etcd_minor: programs.version.minor,
+    };
+    let metrics = Arc::new(Metrics::new(&programs.version.to_string())?);
+    let (narrator, board) = Narrator::new(&me.name, programs.version.to_string(), metrics.clone());
+    let dialer = Dialer::default();
+    let longest_turn = config.check_interval + LONGEST_TURN;
+    tokio::spawn(Server { board, metrics, dialer: dialer.clone(), me: me.endpoint, longest_turn }.serve(listener));
+
+    let (ledger, external) =
+        (Ledger::open(&config.snapshot.store), config.recovery.restore_from.as_ref().map(Ledger::open));
+    let node = Arc::new(Node { config, programs, data_dir, ledger, external, dialer, discovery, bind });
+    Ok(Some(Supervisor {
+        observer: Observer::new(node.clone())?,
+        node,
+        config_path: config_path.to_owned(),
+        settings,
+        memory: Memory::default(),
+        narrator,
+        sources: Sources { signals, child: None, task: None },
+        stopping: false,
+    }))
+}
+
+/// Until a node knows its address it has no status port, so this one wait shows only in the log.
+async fn identify(config: &Config, state: Option<&LocalState>) -> Arc<dyn Discovery> {
+    let mut logged = String::new();
+    loop {
+        match discovery::connect(config, state).await {
+            Ok(discovery) => return discovery,
+            Err(error) if logged == format!("{error:#}") => {}
+            Err(error) => {
+                logged = format!("{error:#}");
+                tracing::warn!("waiting for the cloud: {logged}");
+            }
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn resolve(endpoint: &Endpoint) -> Result<IpAddr> {
+    let found =
+        timeout(Duration::from_secs(30), lookup_host((endpoint.address.as_str(), 0))).await.ok().and_then(Result::ok);
+    let address = found.and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6)).map(|address| address.ip());
+    address.with_context(|| {
+        format!("cannot resolve this node's address {}; correct it, or set etcd.bind-address", endpoint.address)
+    })
+}
+
+async fn listen(address: IpAddr, port: u16, purpose: &str) -> Result<TcpListener> {
+    let (socket, deadline) = (SocketAddr::new(address, port), Instant::now() + PORT_PATIENCE);
+    loop {
+        match TcpListener::bind(socket).await {
+            Ok(listener) => return Ok(listener),
+            Err(error) if error.kind() != std::io::ErrorKind::AddrInUse => {
+                bail!(
+                    "cannot listen on {socket}: {error}; give this node an address of this host, or set etcd.bind-address"
+                )
+            }
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(50)).await,
+            Err(_) => bail!(
+                "the {purpose} port {socket} is in use; stop whatever listens there, or give this member other `ports`"
+            ),
+        }
+    }
+}
