@@ -1,1 +1,105 @@
+//! The `Store` trait's contract, held against every back end.
 
+#[path = "../../tests/system/harness/bucket.rs"]
+mod bucket;
+#[path = "../../tests/system/harness/tools.rs"]
+mod tools;
+
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
+
+use super::*;
+use crate::config::S3Config;
+use bucket::{BUCKET, Bucket};
+
+fn chunks(bytes: &[u8]) -> Chunks {
+    stream::iter(bytes.chunks(700_000).map(|chunk| Ok(chunk.to_vec())).collect::<Vec<_>>()).boxed()
+}
+
+async fn absence_is_plain(store: &dyn Store) {
+    assert!(store.get("missing").await.unwrap().is_none());
+    assert!(store.download("missing/too").await.unwrap().is_none());
+    assert!(store.list("missing/").await.unwrap().is_empty());
+    store.delete("missing").await.unwrap();
+}
+
+async fn one_of_many_conditional_writes_wins(store: &dyn Store) {
+    let mut precondition = Precondition::Absent;
+    for round in 0..5 {
+        let write = |writer| store.put("race.json", format!("{round} {writer}").into(), precondition.clone());
+        let results = join_all((0..6).map(write)).await;
+        let winners: Vec<usize> = (0..6).filter(|writer| *results[*writer].as_ref().unwrap() == Written::Yes).collect();
+        let stored = store.get("race.json").await.unwrap().unwrap();
+        assert_eq!((winners.len(), stored.bytes), (1, format!("{round} {}", winners[0]).into_bytes()));
+        precondition = Precondition::Tag(stored.tag);
+    }
+}
+
+async fn large_objects_stream_and_appear_only_whole(store: &dyn Store) {
+    let mut bytes = vec![0; 20 << 20];
+    fastrand::fill(&mut bytes);
+    for size in [1000, bytes.len()] {
+        let broken = chunks(&bytes[..size]).chain(stream::iter([Err(anyhow!("the source broke off"))])).boxed();
+        assert!(store.upload("large/broken", broken).await.is_err());
+    }
+    store.upload("large/deep/whole", chunks(&bytes)).await.unwrap();
+
+    let listed = store.list("large/").await.unwrap();
+    assert_eq!(
+        listed.iter().map(|entry| (entry.key.as_str(), entry.size)).collect::<Vec<_>>(),
+        [("large/deep/whole", 20 << 20)]
+    );
+    assert!(store.download("large/deep/whole").await.unwrap().unwrap().try_concat().await.unwrap() == bytes);
+    store.upload("large/deep/whole", chunks(b"replaced")).await.unwrap();
+    assert_ne!(store.list("large/").await.unwrap()[0].tag, listed[0].tag);
+    store.delete("large/deep/whole").await.unwrap();
+    assert!(store.list("large/").await.unwrap().is_empty());
+}
+
+async fn a_listing_has_no_limit(store: &dyn Store) {
+    let put =
+        |number| async move { store.put(&format!("many/{number}"), Vec::new(), Precondition::None).await.map(drop) };
+    stream::iter(0..1010).map(put).buffer_unordered(8).try_collect::<()>().await.unwrap();
+    assert_eq!(store.list("many/").await.unwrap().len(), 1010);
+}
+
+async fn holds(store: &dyn Store, unreachable: &dyn Store) {
+    absence_is_plain(store).await;
+    one_of_many_conditional_writes_wins(store).await;
+    large_objects_stream_and_appear_only_whole(store).await;
+    a_listing_has_no_limit(store).await;
+
+    assert!(unreachable.get("key").await.is_err());
+    assert!(unreachable.download("key").await.is_err());
+    assert!(unreachable.list("folder/").await.is_err());
+    assert!(unreachable.put("folder/key", Vec::new(), Precondition::Absent).await.is_err());
+}
+
+#[tokio::test]
+async fn files() {
+    let folder = tempfile::tempdir().unwrap();
+    let unmounted = folder.path().join("unmounted");
+    holds(&file::FileStore::new(folder.path().into()), &file::FileStore::new(unmounted.clone())).await;
+    assert!(!unmounted.exists());
+}
+
+#[tokio::test]
+async fn s3() {
+    let server = Bucket::start(&format!("127.{}.0.1", 1 + std::process::id() % 250)).await;
+    let store = |bucket: &str| {
+        let config = S3Config {
+            bucket: bucket.into(),
+            prefix: "a b+c/ü/".into(),
+            region: None,
+            endpoint: None,
+            path_style: true,
+        };
+        s3::S3Store::with_client(config, server.client.clone())
+    };
+    holds(&store(BUCKET), &store("no-such-bucket")).await;
+    assert_eq!(
+        server.client.list_multipart_uploads().bucket(BUCKET).send().await.unwrap().uploads(),
+        [],
+        "at {}",
+        server.url
+    );
+}

@@ -1,14 +1,14 @@
 //! The store's documents, typed: the record, the reports, the catalogue of backups and the history.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
-use super::{Document, Precondition, Store, Written};
+use super::{Document, Entry, Precondition, Store, Written};
 use crate::cluster::format::{self, DecodeError};
 use crate::cluster::{
     BACKUPS_PREFIX, Catalog, HISTORY_PREFIX, RECORD_KEY, REPORTS_PREFIX, Record, Report, history_key, report_key,
@@ -18,6 +18,9 @@ use crate::plan::{StoreView, Stored};
 
 const READS_AT_ONCE: usize = 16;
 
+/// By key and tag, so that only the reports that have changed are read again. None: not a report.
+type ReportCache = BTreeMap<(String, String), Option<Report>>;
+
 /// The state of the record that a swap expects to replace.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Version(Precondition);
@@ -26,11 +29,12 @@ pub struct Version(Precondition);
 pub struct Ledger {
     pub store: Arc<dyn Store>,
     checked: Arc<OnceCell<()>>,
+    reports: Arc<Mutex<ReportCache>>,
 }
 
 impl Ledger {
     pub fn open(config: &StoreConfig) -> Ledger {
-        Ledger { store: super::open(config), checked: Arc::default() }
+        Ledger { store: super::open(config), checked: Arc::default(), reports: Arc::default() }
     }
 
     /// None for a garbled document. One in a newer format is an error, so that it is never written over.
@@ -45,17 +49,11 @@ impl Ledger {
         self.store.get(key).await?.map_or(Ok(None), |document| self.decode(key, &document))
     }
 
-    async fn read_all<T: DeserializeOwned>(&self, keys: Vec<String>) -> Result<Vec<(String, T)>> {
-        let read = |key: String| async move { anyhow::Ok(self.read(&key).await?.map(|document| (key, document))) };
-        let documents: Vec<_> = stream::iter(keys).map(read).buffered(READS_AT_ONCE).try_collect().await?;
-        Ok(documents.into_iter().flatten().collect())
-    }
-
-    async fn documents_in(&self, folder: &str) -> Result<Vec<String>> {
-        let mut keys: Vec<String> = self.store.list(folder).await?.into_iter().map(|entry| entry.key).collect();
-        keys.retain(|key| key.ends_with(".json"));
-        keys.sort();
-        Ok(keys)
+    async fn documents_in(&self, folder: &str) -> Result<Vec<Entry>> {
+        let mut entries = self.store.list(folder).await?;
+        entries.retain(|entry| entry.key.ends_with(".json"));
+        entries.sort_by(|a, b| a.key.cmp(&b.key));
+        Ok(entries)
     }
 
     pub async fn record(&self) -> Result<(Stored, Version)> {
@@ -75,9 +73,20 @@ impl Ledger {
     }
 
     async fn reports(&self) -> Result<BTreeMap<String, Report>> {
-        let reports = self.read_all::<Report>(self.documents_in(REPORTS_PREFIX).await?).await?;
-        let in_place = reports.into_iter().filter(|(key, report)| *key == report_key(&report.name));
-        Ok(in_place.map(|(_, report)| (report.name.clone(), report)).collect())
+        let cache = || self.reports.lock().unwrap_or_else(PoisonError::into_inner);
+        let read = |Entry { key, tag, .. }: Entry| async move {
+            let cached = cache().get(&(key.clone(), tag.clone())).cloned();
+            let report = match cached {
+                Some(report) if !tag.is_empty() => report,
+                _ => self.read::<Report>(&key).await?.filter(|report| report_key(&report.name) == key),
+            };
+            anyhow::Ok(((key, tag), report))
+        };
+        let listed = stream::iter(self.documents_in(REPORTS_PREFIX).await?);
+        let read: ReportCache = listed.map(read).buffered(READS_AT_ONCE).try_collect().await?;
+        let reports = read.values().flatten().map(|report| (report.name.clone(), report.clone())).collect();
+        *cache() = read;
+        Ok(reports)
     }
 
     /// Reads in the order that the planner relies on: reports, backups, record.
@@ -97,12 +106,11 @@ impl Ledger {
 
     /// The record as it was after each of the last swaps, oldest first.
     pub async fn history(&self, most: usize) -> Result<Vec<Record>> {
-        let mut keys = self.documents_in(HISTORY_PREFIX).await?;
-        keys.retain(|key| {
-            key[HISTORY_PREFIX.len()..].get(..12).is_some_and(|sequence| sequence.parse::<u64>().is_ok())
-        });
-        let newest = keys.split_off(keys.len().saturating_sub(most));
-        Ok(self.read_all(newest).await?.into_iter().map(|(_, record)| record).collect())
+        let mut entries = self.documents_in(HISTORY_PREFIX).await?;
+        entries.retain(|entry| entry.key[HISTORY_PREFIX.len()..].get(..12).is_some_and(|it| it.parse::<u64>().is_ok()));
+        let newest = entries.split_off(entries.len().saturating_sub(most));
+        let records = stream::iter(newest).map(|entry| async move { self.read(&entry.key).await });
+        Ok(records.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
     pub async fn swap(&self, record: &Record, replaces: &Version) -> Result<Written> {

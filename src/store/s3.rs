@@ -33,6 +33,12 @@ impl S3Store {
         S3Store { config, client: OnceCell::new() }
     }
 
+    /// The SDK would otherwise take its credentials from the environment that the tests were started in.
+    #[cfg(test)]
+    pub fn with_client(config: S3Config, client: Client) -> S3Store {
+        S3Store { client: OnceCell::from(tune(client.config().to_builder(), &config)), config }
+    }
+
     async fn client(&self) -> Result<&Client> {
         let connect = || async {
             // Other servers than AWS's want a region too, and take this one.
@@ -43,16 +49,7 @@ impl S3Store {
             });
             let shared = sdk_config(region, REQUEST_TIMEOUT).await;
             ensure!(shared.region().is_some(), "the region of {self} is unknown; set `region`, or AWS_REGION");
-            // Content-MD5 is the one checksum that every S3-compatible server verifies.
-            let mut builder = aws_sdk_s3::config::Builder::from(&shared)
-                .force_path_style(self.config.path_style)
-                .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
-                .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
-                .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
-            if let Some(endpoint) = &self.config.endpoint {
-                builder = builder.endpoint_url(endpoint);
-            }
-            Ok(Client::from_conf(builder.build()))
+            Ok(tune((&shared).into(), &self.config))
         };
         self.client.get_or_try_init(connect).await
     }
@@ -102,6 +99,19 @@ impl fmt::Display for S3Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "s3://{}/{}", self.config.bucket, self.config.prefix)
     }
+}
+
+fn tune(builder: aws_sdk_s3::config::Builder, config: &S3Config) -> Client {
+    // We send Content-MD5 instead: it is the one checksum that every S3-compatible server verifies.
+    let mut builder = builder
+        .force_path_style(config.path_style)
+        .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+        .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+    if let Some(endpoint) = &config.endpoint {
+        builder = builder.endpoint_url(endpoint);
+    }
+    Client::from_conf(builder.build())
 }
 
 fn md5(bytes: &[u8]) -> String {

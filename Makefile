@@ -1,0 +1,44 @@
+# Tools go to $(WARDEN_TOOLS), at the versions that scripts/setup pins. Cargo obeys CARGO_TARGET_DIR.
+export WARDEN_TOOLS ?= $(CURDIR)/.tools
+
+SOAK_SECONDS ?= 1800
+SEEDS ?= 0..100000
+
+.SHELLFLAGS := -ec
+.ONESHELL:
+.SILENT:
+.PHONY: dev build test lint soak simulate
+
+PROTOC = PROTOC=$$(scripts/setup protoc); export PROTOC
+
+# Three members on this machine. Leaves out the EC2 and Auto Scaling crates, which are most of the build.
+dev:
+	$(PROTOC)
+	etcd=$$(scripts/setup etcd)
+	PATH="$$etcd:$$PATH" exec cargo run --locked --no-default-features -- dev --dir .dev
+
+build:
+	$(PROTOC)
+	cargo build --locked --release
+
+# Everything on etcd 3.6, then the life cycle on 3.5 and 3.7.
+test:
+	scripts/test 3.6
+	scripts/test 3.5 life_cycle::
+	scripts/test 3.7 life_cycle::
+
+lint:
+	$(PROTOC)
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --no-default-features -- -D warnings
+	"$$(scripts/setup test-tools)/shellcheck" scripts/* .ci/run
+
+# Random faults on real processes. SEED repeats a run's faults.
+soak:
+	WARDEN_SOAK_SECONDS=$(SOAK_SECONDS) WARDEN_SOAK_SEED=$(or $(SEED),$$(date +%s)) scripts/test 3.6 soak:: --nocapture
+
+simulate:
+	$(PROTOC)
+	WARDEN_SEEDS=$(SEEDS) cargo test --locked --lib --config 'profile.dev.package.etcd-warden.opt-level=3' \
+		-- --ignored --nocapture many_seeds

@@ -1,0 +1,204 @@
+//! A fake of the instance metadata, Auto Scaling and EC2, written from AWS's API reference.
+//!
+//! It is always a little hostile: it throttles, pages, and does not know a new instance at first.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::tools::REGION;
+
+pub const GROUP: &str = "orders";
+const THROTTLE_EVERY: usize = 11;
+const UNKNOWN_FOR_CALLS: usize = 2;
+
+pub struct Instance {
+    pub id: String,
+    pub address: String,
+    pub zone: String,
+    /// EC2's. None: it has forgotten the instance.
+    pub state: Option<&'static str>,
+    /// The group's. None: not in the group.
+    pub lifecycle: Option<&'static str>,
+    asked: usize,
+}
+
+#[derive(Default)]
+pub struct Account {
+    pub desired: usize,
+    pub instances: Vec<Instance>,
+    /// Every call fails, the metadata too.
+    pub down: bool,
+    pub disrupted_zone: Option<String>,
+    pub calls: usize,
+}
+
+impl Account {
+    pub fn instance(&mut self, id: &str) -> &mut Instance {
+        self.instances.iter_mut().find(|instance| instance.id == id).unwrap()
+    }
+}
+
+#[derive(Clone)]
+pub struct Cloud {
+    pub url: String,
+    address: String,
+    account: Arc<Mutex<Account>>,
+}
+
+async fn serve(listener: TcpListener, routes: Router) -> String {
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    url
+}
+
+/// The metadata of one instance. Like one that requires IMDSv2, it answers nothing without a token.
+pub async fn serve_metadata(
+    host: &str,
+    id: &str,
+    address: &str,
+    zone: &str,
+    is_down: impl Fn() -> bool + Clone + Send + Sync + 'static,
+) -> String {
+    let document = json!({"instanceId": id, "privateIp": address, "availabilityZone": zone, "region": REGION, "accountId": "123456789012"});
+    let token = async || ([("x-aws-ec2-metadata-token-ttl-seconds", "21600")], "token");
+    let identity = async move |headers: HeaderMap| match headers.get("x-aws-ec2-metadata-token") {
+        _ if is_down() => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        Some(token) if token == "token" => document.to_string().into_response(),
+        _ => StatusCode::UNAUTHORIZED.into_response(),
+    };
+    let routes = Router::new()
+        .route("/latest/api/token", put(token))
+        .route("/latest/dynamic/instance-identity/document", get(identity));
+    serve(TcpListener::bind((host, 0)).await.unwrap(), routes).await
+}
+
+impl Cloud {
+    pub async fn start(address: &str) -> Cloud {
+        let account = Arc::new(Mutex::new(Account::default()));
+        let routes = Router::new().route("/", post(answer)).with_state(account.clone());
+        Cloud {
+            url: serve(TcpListener::bind((address, 0)).await.unwrap(), routes).await,
+            address: address.to_owned(),
+            account,
+        }
+    }
+
+    pub fn account(&self) -> MutexGuard<'_, Account> {
+        self.account.lock().unwrap()
+    }
+
+    /// Returns the new instance's id, and the URL of its metadata.
+    pub async fn launch(&self, address: &str) -> (String, String) {
+        let number = self.account().instances.len();
+        let (id, zone) = (format!("i-{:017x}", 0xa0 + number), format!("{REGION}{}", ["a", "b", "c"][number % 3]));
+        let cloud = self.clone();
+        let metadata = serve_metadata(&self.address, &id, address, &zone, move || cloud.account().down).await;
+        let (state, lifecycle) = (Some("running"), Some("InService"));
+        self.account().instances.push(Instance {
+            id: id.clone(),
+            address: address.to_owned(),
+            zone,
+            state,
+            lifecycle,
+            asked: 0,
+        });
+        (id, metadata)
+    }
+}
+
+async fn answer(State(account): State<Arc<Mutex<Account>>>, body: String) -> Response {
+    let form: Vec<(String, String)> = form_urlencoded::parse(body.as_bytes()).into_owned().collect();
+    let values = |prefix: &str| {
+        form.iter().filter(|(key, _)| key.starts_with(prefix)).map(|(_, value)| value.as_str()).collect::<Vec<_>>()
+    };
+    let action = values("Action")[0];
+    let mut account = account.lock().unwrap();
+    account.calls += 1;
+    let result = match action {
+        _ if account.down => Err((503, "ServiceUnavailable")),
+        "DescribeInstances" if account.calls.is_multiple_of(THROTTLE_EVERY) => Err((503, "RequestLimitExceeded")),
+        _ if account.calls.is_multiple_of(THROTTLE_EVERY) => Err((400, "Throttling")),
+        "DescribeInstances" => {
+            describe_instances(&mut account, &values("InstanceId."), values("NextToken").first().copied())
+        }
+        "DescribeAutoScalingInstances" => Ok(describe_group_instances(&account, &values("InstanceIds.member."))),
+        "DescribeAutoScalingGroups" => {
+            Ok(describe_groups(&account, &values("AutoScalingGroupNames.member."), values("NextToken").is_empty()))
+        }
+        _ => Err((400, "InvalidAction")),
+    };
+    match (result, action) {
+        (Ok(xml), "DescribeInstances") => format!("<{action}Response>{xml}</{action}Response>").into_response(),
+        (Ok(xml), _) => {
+            format!("<{action}Response><{action}Result>{xml}</{action}Result></{action}Response>").into_response()
+        }
+        (Err((status, code)), _) => {
+            let error = format!("<Error><Code>{code}</Code><Message>from the fake</Message></Error>");
+            let xml = match action {
+                "DescribeInstances" => format!("<Response><Errors>{error}</Errors></Response>"),
+                _ => format!("<ErrorResponse>{error}</ErrorResponse>"),
+            };
+            (StatusCode::from_u16(status).unwrap(), xml).into_response()
+        }
+    }
+}
+
+fn group_members<'a>(instances: impl Iterator<Item = &'a Instance>) -> String {
+    let describe = |Instance { id, zone, lifecycle, .. }: &Instance| {
+        Some(format!(
+            "<member><InstanceId>{id}</InstanceId><AutoScalingGroupName>{GROUP}</AutoScalingGroupName>\
+             <AvailabilityZone>{zone}</AvailabilityZone><LifecycleState>{}</LifecycleState></member>",
+            (*lifecycle)?
+        ))
+    };
+    instances.filter_map(describe).collect()
+}
+
+fn describe_group_instances(account: &Account, ids: &[&str]) -> String {
+    let members = group_members(account.instances.iter().filter(|instance| ids.contains(&instance.id.as_str())));
+    format!("<AutoScalingInstances>{members}</AutoScalingInstances>")
+}
+
+fn describe_groups(account: &Account, names: &[&str], first_page: bool) -> String {
+    if first_page || !names.contains(&GROUP) {
+        return format!("<AutoScalingGroups/>{}", if first_page { "<NextToken>more</NextToken>" } else { "" });
+    }
+    format!(
+        "<AutoScalingGroups><member><AutoScalingGroupName>{GROUP}</AutoScalingGroupName><DesiredCapacity>{}</DesiredCapacity>\
+         <Instances>{}</Instances></member></AutoScalingGroups>",
+        account.desired,
+        group_members(account.instances.iter())
+    )
+}
+
+fn describe_instances(account: &mut Account, ids: &[&str], token: Option<&str>) -> Result<String, (u16, &'static str)> {
+    let disrupted = account.disrupted_zone.clone();
+    let mut named: Vec<&mut Instance> =
+        account.instances.iter_mut().filter(|instance| ids.contains(&instance.id.as_str())).collect();
+    if disrupted.is_some_and(|zone| ids.is_empty() || named.iter().any(|instance| instance.zone == zone)) {
+        return Err((500, "InternalError"));
+    }
+    named.iter_mut().for_each(|instance| instance.asked += 1);
+    if named.len() < ids.len()
+        || named.iter().any(|instance| instance.state.is_none() || instance.asked <= UNKNOWN_FOR_CALLS)
+    {
+        return Err((400, "InvalidInstanceID.NotFound"));
+    }
+    let page: usize = token.map_or(0, |token| token.parse().unwrap());
+    let Instance { id, address, state, .. } = &named[page];
+    let state = state.unwrap();
+    let address =
+        if state == "terminated" { String::new() } else { format!("<privateIpAddress>{address}</privateIpAddress>") };
+    let next = if page + 1 < named.len() { format!("<nextToken>{}</nextToken>", page + 1) } else { String::new() };
+    Ok(format!(
+        "<reservationSet><item><instancesSet><item><instanceId>{id}</instanceId><instanceState><name>{state}</name></instanceState>\
+         {address}</item></instancesSet></item></reservationSet>{next}"
+    ))
+}

@@ -1,0 +1,172 @@
+//! One host: its supervisor, its disk and its log.
+
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use etcd_client::{Client, ConnectOptions};
+use rustix::process::{Pid, Signal};
+use serde_json::Value;
+use tokio::process::{Child, Command};
+
+use super::{eventually, until};
+
+pub struct Node {
+    pub name: String,
+    pub address: String,
+    pub folder: PathBuf,
+    /// On AWS, the URL of its instance metadata.
+    pub metadata: Option<String>,
+    process: RefCell<Option<Child>>,
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    rustix::process::kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), signal).unwrap();
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok()).any(|stat| !stat.contains(") Z "))
+}
+
+pub fn children_of(pid: u32) -> Vec<u32> {
+    let parent_is_it = |child: &u32| {
+        fs::read_to_string(format!("/proc/{child}/status"))
+            .is_ok_and(|status| status.contains(&format!("\nPPid:\t{pid}\n")))
+    };
+    fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(parent_is_it)
+        .collect()
+}
+
+pub async fn etcd_at(address: &str) -> Client {
+    let options =
+        ConnectOptions::new().with_timeout(Duration::from_secs(5)).with_connect_timeout(Duration::from_secs(1));
+    Client::connect([format!("http://{address}:2379")], Some(options)).await.unwrap()
+}
+
+pub async fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
+    let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(5)).build().unwrap();
+    let answer = http.get(format!("http://{address}:2378{path}")).send().await.ok()?;
+    Some((answer.status().as_u16(), answer.text().await.ok()?))
+}
+
+impl Node {
+    pub fn new(name: String, address: String, folder: PathBuf, metadata: Option<String>) -> Node {
+        fs::create_dir_all(&folder).unwrap();
+        Node { name, address, folder, metadata, process: RefCell::default() }
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.join("data")
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.folder.join("config.yaml")
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder.join("log")).unwrap_or_default()).into_owned()
+    }
+
+    pub(super) fn spawn(&self, mut command: Command) {
+        let log = File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
+        self.adopt(command.stderr(log).spawn().unwrap());
+    }
+
+    pub fn adopt(&self, supervisor: Child) {
+        assert!(self.process.replace(Some(supervisor)).is_none(), "{} runs already", self.name);
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.process.borrow().as_ref().and_then(Child::id)
+    }
+
+    pub fn signal(&self, which: Signal) {
+        signal(self.pid().unwrap(), which);
+    }
+
+    pub async fn etcd_pid(&self) -> u32 {
+        eventually("etcd runs", async || Some(self.status().await["etcd_pid"].as_u64()? as u32)).await
+    }
+
+    pub async fn exit(&self) -> ExitStatus {
+        let status =
+            eventually("the supervisor exits", async || self.process.borrow_mut().as_mut()?.try_wait().unwrap()).await;
+        self.process.take();
+        status
+    }
+
+    pub fn wipe(&self) {
+        assert!(self.pid().is_none());
+        fs::remove_dir_all(self.data_dir()).unwrap();
+    }
+
+    pub async fn etcd(&self) -> Client {
+        etcd_at(&self.address).await
+    }
+
+    /// What this member has applied, which it tells without a quorum too.
+    pub async fn revision(&self) -> i64 {
+        self.etcd().await.status().await.unwrap().header().unwrap().revision()
+    }
+
+    pub async fn accepts_clients(&self) -> bool {
+        tokio::net::TcpStream::connect((self.address.as_str(), 2379)).await.is_ok()
+    }
+
+    pub async fn get(&self, path: &str) -> Option<(u16, String)> {
+        http_get(&self.address, path).await
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        self.get("/readyz").await.is_some_and(|(status, _)| status == 200)
+    }
+
+    /// Null while the supervisor does not answer.
+    pub async fn status(&self) -> Value {
+        self.get("/status").await.map(|(_, body)| serde_json::from_str(&body).unwrap()).unwrap_or_default()
+    }
+
+    /// The value of one series, or 0.
+    pub async fn metric(&self, series: &str) -> i64 {
+        let text = self.get("/metrics").await.unwrap().1;
+        text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0)
+    }
+
+    /// Waits until `/status` names this step, and returns the reason.
+    pub async fn reaches(&self, step: &str) -> String {
+        let found = async || Some(self.status().await).filter(|status| status["step"] == step);
+        eventually(&format!("{} is at {step}", self.name), found).await["reason"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn says(&self, words: &str) {
+        let says = async || self.status().await["reason"].as_str().is_some_and(|reason| reason.contains(words));
+        until(&format!("{} says {words:?}", self.name), says).await;
+    }
+}
+
+/// Kills the supervisors at one moment. Their etcds must die of that.
+pub async fn kill(nodes: &[impl std::ops::Deref<Target = Node>]) {
+    let running: Vec<&Node> = nodes.iter().map(|node| &**node).filter(|node| node.pid().is_some()).collect();
+    running.iter().for_each(|node| node.signal(Signal::STOP));
+    let children: Vec<u32> = running.iter().flat_map(|node| children_of(node.pid().unwrap())).collect();
+    running.iter().for_each(|node| node.signal(Signal::KILL));
+    for node in running {
+        node.exit().await;
+    }
+    until("etcd has died with its supervisor", async || !children.iter().any(|child| is_alive(*child))).await;
+}
+
+/// Sends all of them SIGTERM at one moment, and expects each to stop cleanly.
+pub async fn stop(nodes: &[impl std::ops::Deref<Target = Node>]) {
+    nodes.iter().for_each(|node| node.signal(Signal::TERM));
+    for node in nodes {
+        assert_eq!(node.exit().await.code(), Some(0), "{} did not stop cleanly", node.name);
+    }
+}

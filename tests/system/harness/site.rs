@@ -1,0 +1,389 @@
+//! One deployment: its nodes, its store, and on AWS its group.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::rc::Rc;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::bucket::Bucket;
+use super::clients::Addresses;
+use super::cloud::Cloud;
+use super::network::Network;
+use super::node::{Node, kill};
+use super::objects::Objects;
+use super::s3_proxy::S3Proxy;
+use super::{eventually, tools, until};
+
+pub const WARDEN: &str = env!("CARGO_BIN_EXE_etcd-warden");
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Platform {
+    /// Static hosts, with a file store.
+    Static,
+    StaticOnS3,
+    /// Static hosts in network namespaces, with S3.
+    Partitionable,
+    /// The cloud fake, with S3.
+    Aws,
+}
+
+pub struct Site {
+    /// The nodes that the list or the group holds.
+    pub nodes: Vec<Rc<Node>>,
+    pub store: Objects,
+    pub network: Network,
+    pub cloud: Option<Cloud>,
+    pub addresses: Addresses,
+    /// Laid over the configuration of each node that starts from now on.
+    pub settings: Value,
+    all_nodes: Vec<Rc<Node>>,
+    pub folder: TempDir,
+}
+
+/// Which cluster serves.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub generation: u64,
+    pub cluster_id: String,
+}
+
+pub struct Run {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub async fn of(command: &mut Command) -> Run {
+        Run::from(tokio::time::timeout(super::DEADLINE, command.output()).await.expect("the command hangs").unwrap())
+    }
+
+    #[track_caller]
+    pub fn succeeded(self) -> String {
+        assert_eq!(self.code, 0, "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.succeeded()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn failed(self, code: i32, message: &str) {
+        assert_eq!(self.code, code, "{}{}", self.stdout, self.stderr);
+        super::assert_contains(self.stderr, message);
+    }
+}
+
+impl From<std::process::Output> for Run {
+    fn from(output: std::process::Output) -> Run {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Run { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+pub fn overlay(base: &mut Value, over: &Value) {
+    match over.as_object() {
+        Some(keys) => keys.iter().for_each(|(key, value)| overlay(&mut base[key], value)),
+        None => *base = over.clone(),
+    }
+}
+
+impl Site {
+    /// The hosts exist, and no supervisor runs yet.
+    pub async fn new(platform: Platform, size: usize, settings: Value) -> Site {
+        let folder = TempDir::new().unwrap();
+        let network =
+            if platform == Platform::Partitionable { Network::namespaces().await } else { Network::loopback() };
+        let store = if platform == Platform::Static {
+            fs::create_dir(folder.path().join("store")).unwrap();
+            Objects::Files(folder.path().join("store"))
+        } else {
+            let bucket = Bucket::start(&network.gateway()).await;
+            let proxy = S3Proxy::start(&network.gateway(), &bucket.url).await;
+            Objects::S3(Box::new(bucket), proxy)
+        };
+        let cloud = if platform == Platform::Aws { Some(Cloud::start(&network.gateway()).await) } else { None };
+        let mut site = Site {
+            nodes: Vec::new(),
+            all_nodes: Vec::new(),
+            addresses: Addresses::default(),
+            store,
+            network,
+            cloud,
+            settings,
+            folder,
+        };
+        site.set_desired(size);
+        for _ in 0..size {
+            site.add_node(None).await;
+        }
+        site
+    }
+
+    pub async fn running(platform: Platform, size: usize) -> Site {
+        Site::running_with(platform, size, json!({})).await
+    }
+
+    pub async fn running_with(platform: Platform, size: usize, settings: Value) -> Site {
+        let site = Site::new(platform, size, settings).await;
+        site.start_all();
+        site.healthy().await;
+        site
+    }
+
+    pub fn cloud(&self) -> &Cloud {
+        self.cloud.as_ref().unwrap()
+    }
+
+    fn set_desired(&self, size: usize) {
+        self.cloud.iter().for_each(|cloud| cloud.account().desired = size);
+    }
+
+    /// A new host at a new address. On static hosts it may take an old name.
+    pub async fn add_node(&mut self, name: Option<&str>) -> Rc<Node> {
+        let number = self.all_nodes.len();
+        let address = self.network.add_host(11 + number).await;
+        let (name, metadata) = match &self.cloud {
+            Some(cloud) => Some(cloud.launch(&address).await).map(|(id, metadata)| (id, Some(metadata))).unwrap(),
+            None => (name.map_or_else(|| char::from(b'a' + number as u8).to_string(), str::to_owned), None),
+        };
+        self.addresses.lock().unwrap().push(address.clone());
+        let node = Rc::new(Node::new(name, address, self.folder.path().join(format!("host-{number}")), metadata));
+        self.nodes.push(node.clone());
+        self.all_nodes.push(node.clone());
+        node
+    }
+
+    pub fn unlist(&mut self, node: &Node) {
+        self.nodes.retain(|listed| listed.address != node.address);
+        self.addresses.lock().unwrap().retain(|address| *address != node.address);
+    }
+
+    pub fn config(&self, node: &Node) -> Value {
+        let members: Vec<Value> =
+            self.nodes.iter().map(|node| json!({"name": node.name, "address": node.address})).collect();
+        let asg = if node.metadata.is_some() {
+            json!({"provider": "aws"})
+        } else {
+            json!({"provider": "static", "name": node.name, "members": members})
+        };
+        let mut config = json!({
+            "name": "orders",
+            "check-interval": "1s",
+            "asg": asg,
+            "etcd": {"data-dir": node.data_dir(), "bin-dir": tools::folder("WARDEN_TEST_ETCD")},
+            "snapshot": self.store.config(),
+        });
+        overlay(&mut config, &self.settings);
+        config
+    }
+
+    fn write_config(&self, node: &Node) {
+        fs::write(node.folder.join("next.yaml"), serde_yaml::to_string(&self.config(node)).unwrap()).unwrap();
+        fs::rename(node.folder.join("next.yaml"), node.config_file()).unwrap();
+    }
+
+    /// `etcd-warden ARGUMENTS` on this node.
+    pub fn command(&self, node: &Node, arguments: &[&str]) -> Command {
+        self.write_config(node);
+        let mut command = self.network.on_host(&node.address, Path::new(WARDEN));
+        command.args(arguments).arg("--config").arg(node.config_file());
+        if let (Some(cloud), Some(metadata)) = (&self.cloud, &node.metadata) {
+            command.env_remove("AWS_EC2_METADATA_DISABLED");
+            command.env("AWS_ENDPOINT_URL", &cloud.url).env("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata);
+        }
+        command
+    }
+
+    pub async fn cli(&self, arguments: &[&str]) -> Run {
+        Run::of(&mut self.command(&self.nodes[0], arguments)).await
+    }
+
+    pub fn start(&self, node: &Node) {
+        node.spawn(self.command(node, &["run", "--log-level", "debug"]));
+    }
+
+    /// Starts each listed node that is not running.
+    pub fn start_all(&self) {
+        self.nodes.iter().filter(|node| node.pid().is_none()).for_each(|node| self.start(node));
+    }
+
+    /// Gives every running static node today's list.
+    pub async fn reload_all(&self) {
+        for node in self.all_nodes.iter().filter(|node| node.pid().is_some() && node.metadata.is_none()) {
+            until("the supervisor handles signals", async || !node.status().await.is_null()).await;
+            self.write_config(node);
+            node.signal(Signal::HUP);
+        }
+    }
+
+    pub async fn grow(&mut self, size: usize) {
+        self.set_desired(size);
+        while self.nodes.len() < size {
+            self.add_node(None).await;
+        }
+        self.reload_all().await;
+        self.start_all();
+    }
+
+    /// Takes the nodes off the list, or has the group begin to terminate them. They keep running.
+    pub async fn scale_in(&mut self, nodes: &[Rc<Node>]) {
+        for node in nodes {
+            self.unlist(node);
+            self.cloud.iter().for_each(|cloud| cloud.account().instance(&node.name).lifecycle = Some("Terminating"));
+        }
+        self.set_desired(self.nodes.len());
+        self.reload_all().await;
+    }
+
+    /// The instances are gone with their disks, and the group launches others, each with a supervisor.
+    pub async fn terminate(&mut self, nodes: &[Rc<Node>]) {
+        self.terminate_as(nodes, Some("terminated")).await;
+    }
+
+    pub async fn terminate_as(&mut self, nodes: &[Rc<Node>], ec2_state: Option<&'static str>) {
+        kill(nodes).await;
+        for node in nodes {
+            node.wipe();
+            self.unlist(node);
+            let mut account = self.cloud().account();
+            let instance = account.instance(&node.name);
+            (instance.state, instance.lifecycle) = (ec2_state, None);
+        }
+        let desired = self.cloud().account().desired;
+        self.grow(desired).await;
+    }
+
+    /// The nodes' disks are gone: on AWS with their instances, and on static hosts by a wipe and a restart.
+    pub async fn destroy(&mut self, nodes: &[Rc<Node>]) {
+        if self.cloud.is_some() { self.terminate(nodes).await } else { self.wipe_and_restart(nodes).await }
+    }
+
+    pub async fn wipe_and_restart(&self, nodes: &[Rc<Node>]) {
+        kill(nodes).await;
+        nodes.iter().for_each(|node| node.wipe());
+        nodes.iter().for_each(|node| self.start(node));
+    }
+
+    pub async fn leader(&self) -> Rc<Node> {
+        eventually("a node leads", async || {
+            for node in self.nodes.iter().filter(|node| node.pid().is_some()) {
+                if node.status().await["leader"] == true {
+                    return Some(node.clone());
+                }
+            }
+            None
+        })
+        .await
+    }
+
+    pub fn others(&self, than: &Node) -> Vec<Rc<Node>> {
+        self.nodes.iter().filter(|node| node.address != than.address).cloned().collect()
+    }
+
+    /// Waits until every listed node is a healthy voter, at its own address, and there is no other member.
+    pub async fn healthy(&self) -> Identity {
+        eventually("the cluster is healthy", async || {
+            let mut identities = Vec::new();
+            for node in &self.nodes {
+                let status = node.status().await;
+                (status["step"] == "healthy" && node.is_ready().await).then_some(())?;
+                identities.push(Identity {
+                    generation: status["generation"].as_u64()?,
+                    cluster_id: status["cluster_id"].as_str()?.to_owned(),
+                });
+            }
+            let list = self.nodes[0].etcd().await.member_list().await.ok()?;
+            let members =
+                list.members().iter().map(|member| (member.name(), member.peer_urls().join(","), member.is_learner()));
+            let wanted =
+                self.nodes.iter().map(|node| (node.name.as_str(), format!("https://{}:2380", node.address), false));
+            identities.dedup();
+            (members.collect::<BTreeSet<_>>() == wanted.collect() && identities.len() == 1)
+                .then(|| identities.remove(0))
+        })
+        .await
+    }
+
+    pub async fn recovered_to(&self, generation: u64) -> Identity {
+        eventually("the next generation is healthy", async || {
+            Some(self.healthy().await).filter(|it| it.generation >= generation)
+        })
+        .await
+    }
+
+    pub async fn snapshots(&self) -> Vec<Value> {
+        self.cli(&["snapshot", "list", "--json"]).await.json().as_array().unwrap().clone()
+    }
+
+    /// Waits for a snapshot with at least this revision, and returns the newest one's.
+    pub async fn snapshot_reaches(&self, revision: i64) -> i64 {
+        let newest = async || self.snapshots().await.last()?["revision"].as_i64().filter(|newest| *newest >= revision);
+        eventually("a snapshot has the writes", newest).await
+    }
+
+    pub async fn save_snapshot(&self) -> String {
+        self.cli(&["snapshot", "save"]).await.succeeded().trim().to_owned()
+    }
+
+    /// The revision that the generation was restored to, as it is reported.
+    pub async fn restored_revision(&self) -> i64 {
+        revision_of(self.store.record().await["cluster"]["origin"]["snapshot"].as_str().unwrap())
+    }
+
+    pub async fn history(&self) -> String {
+        self.cli(&["history", "--limit", "1000"]).await.succeeded()
+    }
+
+    pub async fn put(&self, key: &str, value: &str) -> i64 {
+        let put = async || Some(self.nodes[0].etcd().await.put(key, value, None).await.ok()?.header()?.revision());
+        eventually("a write succeeds", put).await
+    }
+
+    pub async fn value(&self, key: &str) -> Option<String> {
+        let found = eventually("a read succeeds", async || self.nodes[0].etcd().await.get(key, None).await.ok()).await;
+        found.kvs().first().map(|pair| pair.value_str().unwrap().to_owned())
+    }
+
+    pub async fn assert_members_agree(&self) {
+        let revision = self.put("hashed", "up to here").await;
+        let mut hashes = BTreeSet::new();
+        for node in &self.nodes {
+            hashes.insert(
+                eventually("a member hashes", async || Some(node.etcd().await.hash_kv(revision).await.ok()?.hash()))
+                    .await,
+            );
+        }
+        assert_eq!(hashes.len(), 1, "the members' data differ");
+    }
+}
+
+pub fn revision_of(snapshot: &str) -> i64 {
+    snapshot.split('_').nth(1).unwrap()[1..].parse().unwrap()
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        for node in &self.all_nodes {
+            if node.pid().is_some() {
+                node.signal(Signal::KILL);
+            }
+            let log = node.log();
+            if std::thread::panicking() {
+                let is_noise = |line: &&str| line.contains(" DEBUG ") || line.contains(r#"etcd: {"level":"warn""#);
+                let lines: Vec<&str> = log.lines().filter(|line| !is_noise(line)).collect();
+                eprintln!("--- {} at {}", node.name, node.address);
+                lines[lines.len().saturating_sub(40)..].iter().for_each(|line| eprintln!("{line:.400}"));
+            } else {
+                assert!(!log.contains("panicked at"), "{} panicked:\n{log}", node.name);
+            }
+        }
+    }
+}
