@@ -14,6 +14,8 @@ mod etcd;
 mod http;
 mod logging;
 mod plan;
+#[cfg(test)]
+mod simulator;
 mod store;
 mod supervisor;
 

@@ -1,0 +1,85 @@
+//! What each action does to the world.
+
+use super::node::Supervisor;
+use super::store::Write;
+use super::tasks::Job;
+use super::world::{Late, World};
+use crate::cluster::{Endpoint, LocalState};
+use crate::plan::{Action, Change, Outcome};
+
+impl World {
+    /// None: a task has begun, and its outcome comes later.
+    pub fn act(&mut self, h: usize, node: &mut Supervisor, action: &Action) -> Option<Outcome> {
+        let result = match action {
+            Action::Swap(record) => {
+                let (expected, observed_at) = (node.record_tag, node.observed_at);
+                self.write(h, Write::Swap { expected, record: record.clone(), observed_at })
+            }
+            Action::CopyRecord(record) => self.write(h, Write::Copy(record.clone())),
+            Action::SaveState(state) => self.save_state(h, LocalState::clone(state)),
+            Action::StartEtcd(launch) => self.reach_disk(h).map(|()| {
+                self.start_etcd(h, launch);
+                node.etcd_exit = self.hosts[h].etcd.is_none().then(|| "failed to start".to_owned());
+            }),
+            Action::StopEtcd => {
+                self.hosts[h].etcd = None;
+                Ok(())
+            }
+            Action::Ask(endpoint, change) => self.ask(h, endpoint, change),
+            Action::SetAside { keep } => self.set_aside(h, *keep),
+            Action::DeleteAside => self.reach_disk(h).map(|()| {
+                self.check_deletion(h);
+                self.hosts[h].volume.aside = None;
+            }),
+            Action::Begin(task) => {
+                node.job = Some(Job::new(task.clone(), self.after(10..1000), node.observed_at));
+                return None;
+            }
+        };
+        Some(result.map_or_else(|error| Outcome::Failed(error.to_owned()), |()| Outcome::Done))
+    }
+
+    pub fn reach_disk(&mut self, h: usize) -> Result<(), &'static str> {
+        if self.hosts[h].until.no_disk > self.now { Err("I/O error") } else { Ok(()) }
+    }
+
+    pub fn save_state(&mut self, h: usize, state: LocalState) -> Result<(), &'static str> {
+        self.reach_disk(h)?;
+        if let Some(why) = state.data.as_ref().and_then(|data| data.retired.as_ref()) {
+            note!(self, "n{h}: is retired: {why}");
+            if self.hosts[h].was_told_to_leave {
+                self.destroy(self.hosts[h].volume.member);
+            }
+        }
+        self.hosts[h].volume.state = Some(state);
+        Ok(())
+    }
+
+    fn set_aside(&mut self, h: usize, keep: bool) -> Result<(), &'static str> {
+        self.reach_disk(h)?;
+        let volume = &mut self.hosts[h].volume;
+        if let Some(data) = volume.replace_member(None).filter(|_| !keep) {
+            volume.aside = Some((self.now, data));
+        }
+        if self.chance(self.rates.crash * 5) {
+            self.trouble(h, self.now);
+            return Err("cut short");
+        }
+        self.hosts[h].volume.state.iter_mut().for_each(|state| state.data = None);
+        Ok(())
+    }
+
+    fn ask(&mut self, h: usize, endpoint: &Endpoint, change: &Change) -> Result<(), &'static str> {
+        let raft = self.proposer(h, endpoint, change).ok_or("no answer")?.raft;
+        if !self.chance(self.rates.timeout * 2) {
+            return self.change_members(raft, h, change);
+        }
+        if self.rng.bool() {
+            self.change_members(raft, h, change)?;
+        } else {
+            let lands_at = self.after(0..30_000);
+            self.late.push((lands_at, Late::Change { raft, from: h, change: change.clone() }));
+        }
+        Err("timed out")
+    }
+}

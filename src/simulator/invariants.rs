@@ -1,0 +1,251 @@
+//! The guarantees, judged by what truly is rather than by what any node believes.
+//!
+//! G8 has no check: no action writes a key, and nothing but an observation reaches the planner.
+
+use std::collections::BTreeSet;
+
+use super::host::Data;
+use super::raft::{Peers, each, has};
+use super::world::{Millis, World};
+use crate::cluster::{Cluster, EventKind, Generation, Phase, Record, Role, SnapshotName};
+use crate::plan::Wait;
+
+#[derive(Default)]
+pub struct Oracle {
+    pub ids: u64,
+    /// The record has been deleted, garbled or rolled back, and not written since.
+    pub tampered: bool,
+    /// It has been at some time.
+    was_tampered: bool,
+    /// The last raft to have opened its ports.
+    open: Option<usize>,
+    highest_revision: i64,
+}
+
+impl World {
+    fn raft_of(&self, generation: Generation) -> Option<usize> {
+        self.rafts.iter().position(|raft| raft.generation == generation)
+    }
+
+    fn intact(&self, r: usize) -> Peers {
+        self.rafts[r].select(self.rafts[r].everyone(), |_, peer| peer.started && !peer.destroyed)
+    }
+
+    pub fn check_one_cluster(&mut self) {
+        let Some(open) = self.oracle.open else { return };
+        let mut older = self.hosts.iter().filter_map(|host| host.etcd).filter(|etcd| etcd.data.raft != open);
+        if older.any(|etcd| self.rafts[etcd.data.raft].could_serve(self.running(etcd.data.raft))) {
+            self.fail("G1: an old generation can commit writes after a newer one has opened".to_owned());
+        }
+    }
+
+    pub fn check_serving(&mut self, r: usize) {
+        let revision = self.rafts[r].last().revision;
+        if revision < self.oracle.highest_revision {
+            self.fail(format!("G5: the revision goes back from {} to {revision}", self.oracle.highest_revision));
+        }
+        self.oracle.highest_revision = revision;
+        self.rafts[r].served_at = Some(self.now);
+    }
+
+    pub fn check_start(&mut self, h: usize, data: Data, joins: bool) {
+        let raft = &self.rafts[data.raft];
+        if !raft.committed {
+            return self.fail(format!("G1: n{h} opens a generation that was never committed"));
+        }
+        if joins && has(raft.last().voters, data.peer) {
+            return self.fail(format!("G2: n{h} starts a voter on an empty directory"));
+        }
+        if self.hosts[h].etcd.is_some() {
+            return self.fail(format!("n{h} starts a second etcd"));
+        }
+        if joins {
+            if self.hosts[h].volume.member != Some(data) {
+                self.check_overwrite(h);
+            }
+        } else if raft.peers.iter().all(|peer| !peer.started) {
+            if raft.is_empty_start && self.oracle.highest_revision > 0 {
+                self.fail("G4: an empty cluster starts where there was one".to_owned());
+            } else if raft.last().revision <= self.oracle.highest_revision {
+                self.fail("G5: a new generation starts at a revision that clients have seen".to_owned());
+            }
+            self.oracle.open = Some(data.raft);
+        }
+    }
+
+    pub fn check_overwrite(&mut self, h: usize) {
+        if self.hosts[h].volume.usable().is_some_and(|data| self.rafts[data.raft].peers[data.peer].started) {
+            self.fail(format!("G6: n{h} overwrites a member's data"));
+        }
+    }
+
+    pub fn check_deletion(&mut self, h: usize) {
+        let Some((since, _)) = self.hosts[h].volume.aside else { return };
+        if self.rafts.iter().all(|raft| raft.served_at < Some(since)) {
+            self.fail(format!("G6: n{h} deletes data that nothing has replaced"));
+        }
+    }
+
+    pub fn check_expiry(&mut self, doomed: &BTreeSet<SnapshotName>, observed_at: Millis) {
+        let Some(raft) = self.oracle.open.map(|r| &self.rafts[r]) else { return };
+        // What was verified and then damaged while the deletion was under way cannot be helped.
+        if raft.backup_damaged_at >= Some(observed_at) {
+            return;
+        }
+        let newest = |kept_only: bool| {
+            let sound = self.store.sound_of(raft.generation).map(|(name, _)| name);
+            sound.filter(|name| !kept_only || !doomed.contains(name)).map(|name| name.position).max()
+        };
+        if newest(true) != newest(false) {
+            self.fail("G6: retention deletes the newest restorable backup".to_owned());
+        }
+    }
+
+    /// The proof of a lost quorum rests on this. After tampering it holds again only once etcd has been asked.
+    pub fn check_record_covers_voters(&mut self) {
+        let record = self.store.record.content.valid().filter(|_| !self.oracle.tampered && !self.oracle.was_tampered);
+        let Some(cluster) = record.and_then(|record| record.cluster.as_ref()) else { return };
+        let Some(raft) = self.raft_of(cluster.generation).map(|r| &self.rafts[r]) else { return };
+        let covered = raft.peers.iter().enumerate().all(|(p, peer)| match cluster.member(peer.id).map(|it| it.role) {
+            Some(Role::Promoting | Role::Removing) => true,
+            role => (role == Some(Role::Voter)) == has(raft.last().voters, p),
+        });
+        if !covered {
+            self.fail("G1: the record does not cover the true voter set".to_owned());
+        }
+    }
+
+    /// Called before `next` replaces the stored record.
+    pub fn check_swap(&mut self, next: &Record, observed_at: Millis) {
+        let previous = self.store.versions.last().and_then(|object| object.content.valid());
+        let lost = |record: &Record| record.cluster.as_ref().map_or(0, |cluster| cluster.lost.len());
+        let rival =
+            |record: &Record| record.claim.as_ref().zip(next.claim.as_ref()).is_some_and(|(a, b)| a.boot != b.boot);
+        let events = [
+            ("repair", next.event.kind == EventKind::Repair),
+            ("member lost", previous.is_some_and(|previous| lost(next) > lost(previous))),
+            ("claim taken over", previous.is_some_and(rival)),
+        ];
+        events.into_iter().filter(|(_, happened)| *happened).for_each(|(event, _)| self.coverage.count(event));
+        if std::mem::take(&mut self.oracle.tampered) {
+            self.oracle.was_tampered = true;
+            self.excuse_amnesia(next, observed_at);
+        }
+
+        let Some(cluster) = &next.cluster else { return };
+        let Some(r) = self.raft_of(cluster.generation) else {
+            return self.fail("G1: a generation is committed that nobody built".to_owned());
+        };
+        if !std::mem::replace(&mut self.rafts[r].committed, true) {
+            self.check_commit(cluster, observed_at);
+        }
+        self.rafts[r].replaced |= next.phase == Phase::Restoring;
+        if next.phase == Phase::Active {
+            self.rafts[r].ended_at = None;
+            return;
+        }
+        self.rafts[r].ended_at.get_or_insert(self.now);
+        if !self.rafts[r].replaced && self.rafts[r].could_serve(self.intact(r)) {
+            self.fail("G2: recovery begins while a quorum of voters keeps its disks".to_owned());
+        }
+    }
+
+    /// A limit: what the record last said is gone for good if it is destroyed before any trace of that is left where
+    /// the next writer can find it.
+    fn excuse_amnesia(&mut self, next: &Record, _observed_at: Millis) {
+        let Some(newest) = self.store.versions.last().and_then(|object| object.content.valid()) else { return };
+        if next.sequence <= newest.sequence {
+            return self.excuse("limit: the record was destroyed before its newest state was reported");
+        }
+        let knows = self
+            .hosts
+            .iter()
+            .filter(|host| host.is_wanted())
+            .any(|host| host.volume.state.as_ref().is_some_and(|state| state.record.sequence >= newest.sequence));
+        if !knows && (&next.cluster, next.phase) != (&newest.cluster, newest.phase) {
+            self.excuse("limit: the record was destroyed with every node that knew its newest state");
+        }
+    }
+
+    fn check_commit(&mut self, cluster: &Cluster, observed_at: Millis) {
+        let Some(before) = self.store.record.content.valid() else {
+            return self.fail("G1: a generation is committed without a claim".to_owned());
+        };
+        let source = cluster.origin.as_ref().map(|origin| &origin.source.snapshot);
+        if before.claim.as_ref().map(|claim| claim.generation) != Some(cluster.generation) {
+            return self.fail("G1: a generation is committed without its claim".to_owned());
+        }
+        if before.phase == Phase::Restoring {
+            self.coverage.count("restore");
+            if source != before.restore.as_ref().map(|request| &request.snapshot) {
+                self.fail("a restore brings back another snapshot than the one asked for".to_owned());
+            }
+            return;
+        }
+        let Some(old) = before.generation().and_then(|generation| self.raft_of(generation)) else { return };
+        let raft = &self.rafts[old];
+        let Some(source) = source.filter(|source| source.generation == raft.generation) else {
+            return self.fail("G3: recovery does not report a source in the generation before".to_owned());
+        };
+        self.coverage.count("recovery");
+        if cluster.origin.as_ref().is_some_and(|origin| !origin.passed_over.is_empty()) {
+            self.coverage.count("damaged snapshot passed over");
+        }
+        if self.store.sound_of(raft.generation).any(|(name, at)| *at < observed_at && name.position > source.position) {
+            return self.fail("G3: recovery passes over a newer sound snapshot".to_owned());
+        }
+        // Recovery goes on without a survivor that is silent for `recovery.wait`, and cannot mend a damaged upload.
+        let survivors = raft.select(self.intact(old) & raft.last().members, |_, peer| {
+            Some(self.hosts[peer.host].troubled_until) < raft.ended_at && raft.backup_damaged_at.is_none()
+        });
+        if survivors != 0 {
+            self.coverage.count("recovery from a survivor");
+        }
+        if let Some(p) = each(survivors).find(|p| raft.position(*p) > source.position) {
+            self.fail(format!("G3: recovery leaves out newer data on n{}", raft.peers[p].host));
+        }
+    }
+
+    /// G7: the members that may run on their own data serve, if they are a quorum.
+    pub fn serves_if_it_can(&mut self) -> bool {
+        let Some(r) = self.oracle.open else { return true };
+        let raft = &self.rafts[r];
+        let able = raft.select(self.intact(r), |_, peer| {
+            let host = &self.hosts[peer.host];
+            let volume = host.unmounted.as_ref().unwrap_or(&host.volume);
+            let data = volume.state.as_ref().and_then(|state| state.data.as_ref());
+            host.address == peer.address && data.is_some_and(|data| data.member == peer.id && data.retired.is_none())
+        });
+        if self.quorum(r).is_some() {
+            self.coverage.count("restart in a blackout");
+            return true;
+        }
+        raft.ended_at.is_some() || !raft.could_serve(able)
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        let Some((r, (_, followers))) = self.oracle.open.and_then(|r| Some((r, self.quorum(r)?))) else { return false };
+        let Some(record) = self.store.record.content.valid() else { return false };
+        let (raft, last) = (&self.rafts[r], self.rafts[r].last());
+        let content = self.hosts.iter().filter(|host| host.is_wanted()).all(|host| {
+            host.supervisor.as_ref().is_some_and(|it| it.waits == Some(Wait::Healthy) && it.stop.is_none())
+                && host.volume.aside.is_none()
+                && host.etcd.is_some_and(|etcd| host.volume.usable() == Some(etcd.data) && etcd.data.raft == r)
+        });
+        let recorded = |p: usize| record.members().iter().any(|it| it.id == raft.peers[p].id && it.role == Role::Voter);
+        content
+            && self.late.is_empty()
+            && (record.phase, record.generation()) == (Phase::Active, Some(raft.generation))
+            && (followers, last.members) == (last.voters, last.voters)
+            && each(last.voters).all(|p| recorded(p) && self.hosts[raft.peers[p].host].is_wanted())
+            && record.members().len() == each(last.voters).count()
+            && record.members().len() >= self.cloud.desired
+            && self.store.catalog.committed.contains(&raft.generation)
+    }
+
+    pub fn waits(&self) -> String {
+        let supervisors = self.hosts.iter().filter_map(|host| host.supervisor.as_ref());
+        let labels: BTreeSet<_> = supervisors.map(|it| it.waits.as_ref().map_or("acting", Wait::label)).collect();
+        format!("not healthy in time: {labels:?}")
+    }
+}

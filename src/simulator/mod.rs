@@ -1,0 +1,137 @@
+//! Runs the real planner against a model of etcd, disks, the cloud and the store. A seed fixes a whole run: first
+//! faults, with the guarantees checked after each step; then everything heals, and full health must follow.
+//!
+//!     WARDEN_SEEDS=0..100000 cargo test --release --lib many_seeds -- --ignored --nocapture
+
+/// Adds a line to the trace, which only the replay of a failure keeps.
+macro_rules! note {
+    ($world:expr, $($text:tt)*) => {
+        if $world.trace.is_on() {
+            let line = format!($($text)*);
+            $world.trace.push($world.now, line);
+        }
+    };
+}
+
+mod act;
+mod cloud;
+mod etcd;
+mod faults;
+mod host;
+mod invariants;
+mod node;
+mod operator;
+mod raft;
+mod store;
+mod tasks;
+mod trace;
+mod world;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+use std::{env, panic, thread};
+
+use trace::{Coverage, Trace};
+use world::World;
+
+/// Each must happen somewhere in the fixed seeds, or they would pass without having shown anything.
+const MUST_HAPPEN: &[&str] = &[
+    "healed",
+    "recovery",
+    "recovery from a survivor",
+    "damaged snapshot passed over",
+    "restore",
+    "repair",
+    "claim taken over",
+    "member lost",
+    "restart in a blackout",
+    "late swap",
+    "swap refused",
+    "operator: gone",
+    "operator: release",
+    "operator: move",
+    "promote",
+    "remove-member",
+    "move-leader",
+    "update-peer-url",
+    "set-aside",
+    "delete-aside",
+    "salvage",
+    "check-data",
+    "expire",
+    "mount-missing",
+];
+
+#[derive(Default)]
+struct Summary {
+    coverage: Coverage,
+    failures: Vec<(u64, String)>,
+}
+
+impl Summary {
+    fn run(&mut self, seed: u64) {
+        match panic::catch_unwind(|| World::run(seed, Trace::off())) {
+            Ok(world) => {
+                self.coverage.add(&world.coverage);
+                self.failures.extend(world.violation.map(|violation| (seed, violation)));
+            }
+            Err(_) => self.failures.push((seed, "panicked".to_owned())),
+        }
+    }
+
+    fn require_success(&mut self) {
+        self.failures.sort();
+        let Some(&(first, _)) = self.failures.first() else { return };
+        for (seed, violation) in &self.failures {
+            println!("seed {seed}: {violation}");
+        }
+        println!("The trace of seed {first}:\n{}", World::run(first, Trace::on()).trace);
+        panic!("{} seeds failed; to replay the first, set WARDEN_SEEDS={first}..{}", self.failures.len(), first + 1);
+    }
+}
+
+#[test]
+fn fixed_seeds() {
+    let mut summary = Summary::default();
+    (0..800).for_each(|seed| summary.run(seed));
+    summary.require_success();
+    let missing: Vec<_> = MUST_HAPPEN.iter().filter(|event| !summary.coverage.has(event)).collect();
+    assert!(missing.is_empty(), "no seed came to {missing:?}:\n{}", summary.coverage);
+}
+
+#[test]
+fn a_seed_reproduces_its_run() {
+    let trace = || World::run(7, Trace::on()).trace.to_string();
+    assert_eq!(trace(), trace());
+}
+
+fn requested_seeds() -> Option<Range<u64>> {
+    let text = env::var("WARDEN_SEEDS").ok()?;
+    let (from, to) = text.split_once("..")?;
+    Some(from.parse().ok()?..to.parse().ok()?).filter(|seeds| !seeds.is_empty())
+}
+
+#[test]
+#[ignore = "runs the seeds in WARDEN_SEEDS=FROM..TO"]
+fn many_seeds() {
+    let seeds = requested_seeds().expect("set WARDEN_SEEDS=FROM..TO, such as 0..100000");
+    let (next, started) = (AtomicU64::new(seeds.start), Instant::now());
+    let work = || {
+        let mut summary = Summary::default();
+        let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed));
+        std::iter::from_fn(take).for_each(|seed| summary.run(seed));
+        summary
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let mut total = Summary::default();
+    thread::scope(|scope| {
+        for worker in (0..cores).map(|_| scope.spawn(work)).collect::<Vec<_>>() {
+            let summary = worker.join().unwrap();
+            total.coverage.add(&summary.coverage);
+            total.failures.extend(summary.failures);
+        }
+    });
+    println!("{}seeds {seeds:?} took {:.1?} on {cores} cores", total.coverage, started.elapsed());
+    total.require_success();
+}

@@ -1,0 +1,179 @@
+//! The operator: gives commands at random while faults last, and afterwards only those that a node asks for.
+
+use std::collections::BTreeSet;
+
+use super::host::endpoint;
+use super::store::Write;
+use super::world::World;
+use crate::cluster::{Record, RestoreRequest, Scope, SnapshotName};
+use crate::plan::Wait;
+use crate::plan::operator::{Operator, Recover};
+
+impl World {
+    fn operator(&self) -> Operator {
+        Operator { name: "operator".to_owned(), time: self.time(0) }
+    }
+
+    /// Like a node, a command must not build on a record that the backups or a report show to be old.
+    fn sound_record(&self) -> Option<Record> {
+        let record = self.store.record.content.valid()?;
+        let backed_up = self.store.catalog.newest_generation().map_or(0, |generation| generation.number);
+        let is_newest = self.store.reports.values().all(|report| report.sequence <= record.sequence);
+        (is_newest && record.generation_number() >= backed_up).then(|| record.clone())
+    }
+
+    fn submit(&mut self, label: &'static str, command: Result<Record, String>) {
+        let Ok(record) = command else { return };
+        self.coverage.count(label);
+        for host in self.hosts.iter_mut().filter(|host| record.dismissed.contains(&host.name)) {
+            host.was_told_to_leave = true;
+        }
+        let swap = Write::Swap { expected: self.store.record.tag, record: Box::new(record), observed_at: self.now };
+        let _ = self.apply(swap);
+    }
+
+    fn restore_request(&mut self, record: &Record, snapshot: SnapshotName) {
+        let request = RestoreRequest { id: self.new_id(), snapshot, expires: self.time(60_000) };
+        self.submit("operator: restore", self.operator().request_restore(record, request));
+    }
+
+    pub fn command(&mut self) {
+        let Some(record) = self.sound_record() else { return };
+        let (operator, name) = (self.operator(), format!("n{}", self.rng.usize(..self.hosts.len())));
+        match self.rng.u8(..9) {
+            _ if record.paused => self.submit("operator: resume", Ok(operator.set_paused(&record, false))),
+            0 => self.submit("operator: pause", Ok(operator.set_paused(&record, true))),
+            1 | 2 => self.submit("operator: leave", operator.dismiss(&record, &name)),
+            3 => self.submit("operator: cancel", operator.cancel_restore(&record)),
+            4 | 5 => self.recover(&record, None),
+            _ => {
+                let catalog = &self.store.catalog;
+                let counted = catalog.snapshots.iter().filter(|it| catalog.committed.contains(&it.name.generation));
+                if let Some(snapshot) = self.rng.choice(counted.collect::<Vec<_>>()) {
+                    self.restore_request(&record, snapshot.name.clone());
+                }
+            }
+        }
+    }
+
+    /// Declares gone only what truly is: to declare a live majority gone is outside G1.
+    fn recover(&mut self, record: &Record, move_to: Option<Scope>) {
+        let Some(cluster) = &record.cluster else {
+            let command = Recover { gone: &[], answering: &BTreeSet::new(), move_to };
+            return self.submit("operator: move", self.operator().recover(record, &command));
+        };
+        let raft = self.rafts.iter().position(|raft| raft.generation == cluster.generation);
+        let is_gone = |id| {
+            raft.and_then(|r| Some((r, self.rafts[r].peer(id)?))).is_some_and(|(r, p)| {
+                let peer = &self.rafts[r].peers[p];
+                let host = &self.hosts[peer.host];
+                let waits = host.supervisor.as_ref().and_then(|supervisor| supervisor.waits.as_ref());
+                // These nodes cannot prove the loss themselves.
+                let unsure = !self.cloud.aws && !host.is_alive()
+                    || matches!(waits, Some(Wait::Mount { .. } | Wait::OutOfScope { .. }))
+                    || cluster.member(id).is_some_and(|member| member.boot.is_none())
+                    || peer.address != host.address;
+                let runs = host.etcd.is_some_and(|etcd| self.id(etcd.data) == id);
+                unsure && !runs && (peer.destroyed || !peer.started)
+            })
+        };
+        let gone: Vec<String> = cluster.not_lost().filter(|it| is_gone(it.id)).map(|it| it.seat.name.clone()).collect();
+        let label = match (&move_to, gone.is_empty()) {
+            (Some(_), _) => "operator: move",
+            (None, false) => "operator: gone",
+            (None, true) if record.recovery_released => return,
+            (None, true) => "operator: release",
+        };
+        let command = Recover { gone: &gone, answering: &BTreeSet::new(), move_to };
+        self.submit(label, self.operator().recover(record, &command));
+    }
+
+    /// Nothing replaces a dead static host but an edit of the list.
+    pub fn mend_fleet(&mut self) {
+        self.hosts.iter_mut().filter(|host| !host.is_alive()).for_each(|host| host.excluded = true);
+    }
+
+    fn someone_waits(&self, test: impl Fn(&Wait) -> bool) -> bool {
+        self.hosts.iter().filter_map(|host| host.supervisor.as_ref()?.waits.as_ref()).any(test)
+    }
+
+    /// Does what the nodes' reasons for waiting ask for.
+    pub fn attend(&mut self) {
+        if !self.chance(300) {
+            return;
+        }
+        let out_of_scope = self.someone_waits(|wait| matches!(wait, Wait::OutOfScope { .. }));
+        let Some(record) = self.sound_record() else {
+            return self.attend_without_record(out_of_scope);
+        };
+        let operator = self.operator();
+        if record.paused {
+            self.submit("operator: resume", Ok(operator.set_paused(&record, false)));
+        } else if let Some(name) = record.dismissed.first() {
+            self.submit("operator: readmit", operator.readmit(&record, name));
+        } else if out_of_scope && !self.in_scope(&record) {
+            let wanted = self.hosts.iter().filter(|host| host.is_wanted());
+            let moved_to = wanted.map(|host| endpoint(host.address).address).collect();
+            self.fence_the_moved();
+            self.recover(&record, Some(Scope { moved_to, ..self.cloud.scope() }));
+        } else if self.someone_waits(|wait| matches!(wait, Wait::NothingToRestore(_))) {
+            let committed = |name: &&SnapshotName| self.store.catalog.committed.contains(&name.generation);
+            match self.store.sound.keys().rfind(committed).cloned() {
+                Some(name) if record.restore.as_ref().is_some_and(|request| request.snapshot == name) => {}
+                Some(name) => self.restore_request(&record, name),
+                None => self.excuse("limit: every backup is damaged"),
+            }
+        } else if self.someone_waits(|wait| {
+            use Wait::*;
+            matches!(wait, NoQuorum { .. } | VotersToStop(_) | Release | Mount { .. } | Unsupervised(_))
+        }) {
+            if self.is_overdue() && (0..self.rafts.len()).all(|r| self.quorum(r).is_none()) {
+                self.fence_the_moved();
+            }
+            self.recover(&record, None);
+        }
+    }
+
+    /// The nodes have had time for all that they can do by themselves.
+    fn is_overdue(&self) -> bool {
+        self.now > self.healed_at + 120_000
+    }
+
+    /// Every command is a change to the record, so none helps here.
+    fn attend_without_record(&mut self, out_of_scope: bool) {
+        if !self.is_overdue() {
+            return;
+        }
+        if out_of_scope {
+            // Nothing tells these nodes from those of another deployment that was pointed at the store.
+            return self.excuse("limit: no record, and the static list shares no address with its copy");
+        }
+        for h in 0..self.hosts.len() {
+            // It may hold the newest data, so the others wait for it until it is taken out of the fleet.
+            if matches!(self.hosts[h].supervisor.as_ref().and_then(|it| it.waits.as_ref()), Some(Wait::Mount { .. })) {
+                self.coverage.count("operator: replace");
+                self.terminate(h);
+                self.mend_fleet();
+            }
+        }
+    }
+
+    /// etcd cannot mend its peer URLs without a quorum. Members that moved are stopped, to be declared gone.
+    fn fence_the_moved(&mut self) {
+        for h in 0..self.hosts.len() {
+            let Some(data) = self.hosts[h].volume.member else { continue };
+            let peer = &self.rafts[data.raft].peers[data.peer];
+            if peer.address != self.hosts[h].address && !peer.destroyed {
+                note!(self, "the operator stops n{h}, which has moved");
+                self.kill(h, self.now + 1000);
+                self.destroy(Some(data));
+            }
+        }
+    }
+
+    fn in_scope(&self, record: &Record) -> bool {
+        let listed = self.hosts.iter().filter(|host| host.is_wanted());
+        let endpoints: Vec<_> = listed.map(|host| endpoint(host.address)).collect();
+        record.admits(&self.cloud.scope(), endpoints.iter())
+    }
+}

@@ -1,0 +1,146 @@
+//! The backup store, and the ways in which a request to it goes wrong.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::world::{Late, Millis, World};
+use crate::cluster::{Catalog, Generation, Record, Report, Snapshot, SnapshotName};
+use crate::plan::Stored;
+
+/// The record's object. Like an ETag, the tag comes back with the content when that is rolled back.
+#[derive(Clone)]
+pub struct Object {
+    pub tag: u64,
+    pub content: Stored,
+}
+
+impl Default for Object {
+    fn default() -> Object {
+        Object { tag: 0, content: Stored::Absent }
+    }
+}
+
+#[derive(Default)]
+pub struct Store {
+    pub record: Object,
+    /// Every record that was written, in order.
+    pub versions: Vec<Object>,
+    pub reports: BTreeMap<String, Report>,
+    pub catalog: Catalog,
+    /// The snapshots that are not damaged, and when each came.
+    pub sound: BTreeMap<SnapshotName, Millis>,
+    pub copies: BTreeMap<Generation, Record>,
+    pub has_history: bool,
+    pub down_until: Millis,
+    /// Rises with every change to the reports or the catalog, so that a reader can keep its copy.
+    pub edition: u64,
+}
+
+pub enum Write {
+    /// `observed_at` is when the writer began to look.
+    Swap {
+        expected: u64,
+        record: Box<Record>,
+        observed_at: Millis,
+    },
+    Report(Box<Report>),
+    Copy(Box<Record>),
+    Snapshot(SnapshotName),
+    Expire {
+        snapshots: Vec<Snapshot>,
+        reports: Vec<String>,
+        observed_at: Millis,
+    },
+}
+
+impl Store {
+    pub fn newest_copy(&self, catalog: &Catalog) -> Option<&Record> {
+        self.copies.get(&catalog.newest_generation()?)
+    }
+
+    pub fn sound_of(&self, generation: Generation) -> impl Iterator<Item = (&SnapshotName, &Millis)> {
+        self.sound.iter().filter(move |(name, _)| name.generation == generation)
+    }
+
+    pub fn damage(&mut self, name: &SnapshotName) {
+        self.sound.remove(name);
+        self.list(name.clone(), "damaged");
+    }
+
+    fn list(&mut self, name: SnapshotName, tag: &str) {
+        self.catalog.snapshots.retain(|snapshot| snapshot.name != name);
+        self.catalog.snapshots.insert(Snapshot { name, size: 1, tag: tag.to_owned() });
+        self.edition += 1;
+    }
+}
+
+impl World {
+    pub fn reach_store(&mut self, h: usize) -> Result<(), &'static str> {
+        if self.store.down_until.max(self.hosts[h].until.no_store) > self.now || self.chance(self.rates.error) {
+            self.trouble(h, self.now);
+            return Err("the store is unreachable");
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, h: usize, write: Write) -> Result<(), &'static str> {
+        self.reach_store(h)?;
+        if !self.chance(self.rates.timeout) {
+            return self.apply(write);
+        }
+        let lands_at = if self.rng.bool() { self.now } else { self.after(0..30_000) };
+        self.trouble(h, lands_at);
+        if lands_at == self.now {
+            self.apply(write)?;
+        } else {
+            self.late.push((lands_at, Late::Write(write)));
+        }
+        Err("timed out")
+    }
+
+    pub fn apply(&mut self, write: Write) -> Result<(), &'static str> {
+        match write {
+            Write::Swap { expected, record, observed_at } => {
+                if expected != self.store.record.tag {
+                    self.coverage.count("swap refused");
+                    return Err("the record has changed");
+                }
+                note!(self, "RECORD {} by {}: {}", record.sequence, record.event.by, record.event.text);
+                self.check_swap(&record, observed_at);
+                self.store.record = Object { tag: self.new_id().0, content: Stored::Valid(record) };
+                self.store.versions.push(self.store.record.clone());
+                self.store.has_history |= !self.chance(self.rates.timeout);
+                self.stirred = self.now;
+                self.check_record_covers_voters();
+            }
+            Write::Report(report) => {
+                self.store.reports.insert(report.name.clone(), *report);
+                self.store.edition += 1;
+            }
+            Write::Copy(record) => {
+                let generation = record.generation().expect("only a committed record is copied");
+                self.store.catalog.committed.insert(generation);
+                self.store.copies.insert(generation, *record);
+                self.store.edition += 1;
+            }
+            Write::Snapshot(name) => {
+                note!(self, "store: has {name}");
+                self.store.sound.insert(name.clone(), self.now);
+                self.store.list(name, "sound");
+            }
+            Write::Expire { snapshots, reports, observed_at } => {
+                let names: BTreeSet<_> = snapshots.into_iter().map(|snapshot| snapshot.name).collect();
+                note!(
+                    self,
+                    "store: deletes {:?} {reports:?}",
+                    names.iter().map(|it| it.to_string()).collect::<Vec<_>>()
+                );
+                self.check_expiry(&names, observed_at);
+                self.store.sound.retain(|name, _| !names.contains(name));
+                self.store.catalog.snapshots.retain(|snapshot| !names.contains(&snapshot.name));
+                self.store.reports.retain(|name, _| !reports.contains(name));
+                self.store.edition += 1;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! The slow actions. Each goes in parts, and may be killed or replaced between any two.
+
+use super::host::Data;
+use super::node::Supervisor;
+use super::raft::{Peer, Raft};
+use super::store::Write;
+use super::world::{Millis, World};
+use crate::cluster::{Claim, Generation, LocalState, OwnData, Position, Record, SnapshotName};
+use crate::plan::{Action, Outcome, Task};
+
+pub struct Job {
+    pub task: Task,
+    pub due: Millis,
+    observed_at: Millis,
+    part: u32,
+    upload: Option<SnapshotName>,
+    built: Option<Data>,
+}
+
+impl Job {
+    pub fn new(task: Task, due: Millis, observed_at: Millis) -> Job {
+        Job { task, due, observed_at, part: 0, upload: None, built: None }
+    }
+}
+
+/// None while there is more to do.
+type Progress = Result<Option<Outcome>, &'static str>;
+
+const DONE: Progress = Ok(Some(Outcome::Done));
+
+fn damaged() -> Progress {
+    Ok(Some(Outcome::Damaged("damaged".to_owned())))
+}
+
+impl World {
+    pub fn advance_job(&mut self, h: usize, node: &mut Supervisor) {
+        let Some(mut job) = node.job.take() else { return };
+        let progress = self.work(h, &mut job).unwrap_or_else(|error| Some(Outcome::Failed(error.to_owned())));
+        if let Some(outcome) = progress {
+            note!(self, "n{h}: {} ends: {outcome:?}", job.task.label());
+            node.ended_job = Some((Action::Begin(job.task), outcome));
+            node.rouse(self.now);
+        } else {
+            // Longer than `recovery.wait` at times: only its progress keeps the others waiting.
+            job.due = if self.chance(self.rates.stall * 4) { self.after(0..25_000) } else { self.after(10..600) };
+            job.part += 1;
+            node.job = Some(job);
+        }
+    }
+
+    fn work(&mut self, h: usize, job: &mut Job) -> Progress {
+        if let Some(name) = job.upload.take() {
+            return self.write(h, Write::Snapshot(name)).map(|()| None);
+        }
+        match (&job.task, job.part) {
+            (Task::Snapshot(generation, _), 0) => {
+                let data = self.answering(h).ok_or("etcd does not answer")?;
+                job.upload = Some(self.name_snapshot(h, *generation, data));
+                Ok(None)
+            }
+            (Task::Snapshot(_, record), _) => self.write(h, Write::Copy(record.clone())).and(DONE),
+            (Task::Salvage(generation), 0) => {
+                self.reach_disk(h)?;
+                let Some(data) = self.hosts[h].volume.usable() else { return damaged() };
+                let name = self.name_snapshot(h, *generation, data);
+                self.reach_store(h)?;
+                if self.store.sound_of(*generation).any(|(stored, _)| stored.position >= name.position) {
+                    return DONE;
+                }
+                job.upload = Some(name);
+                Ok(None)
+            }
+            (Task::Salvage(_), _) => DONE,
+            (Task::CheckData, _) => {
+                self.reach_disk(h)?;
+                self.hosts[h].volume.usable().map_or_else(damaged, |_| DONE)
+            }
+            (Task::Build(claim, _), 0) => {
+                if let Some(source) = &claim.source
+                    && self.verify(h, &source.snapshot)? != Some(Outcome::Done)
+                {
+                    return damaged();
+                }
+                job.built = Some(self.restore(h, claim));
+                let position = Position::new(claim.first_revision, 1, false);
+                let host = &self.hosts[h];
+                job.upload = Some(SnapshotName::new(claim.generation, position, self.time(host.skew), &host.name));
+                Ok(None)
+            }
+            (Task::Build(_, record), 2) => self.save_provisional(h, record, job.built.ok_or("nothing was built")?),
+            (Task::Build(..), _) => {
+                self.reach_disk(h)?;
+                self.check_overwrite(h);
+                self.hosts[h].volume.replace_member(job.built);
+                DONE
+            }
+            (Task::Rehearse(request), _) => self.verify(h, &request.snapshot),
+            (Task::Verify(snapshot), _) => self.verify(h, &snapshot.name),
+            (Task::Expire(snapshots, reports), _) => {
+                let (snapshots, reports, observed_at) = (snapshots.clone(), reports.clone(), job.observed_at);
+                self.write(h, Write::Expire { snapshots, reports, observed_at }).and(DONE)
+            }
+        }
+    }
+
+    fn name_snapshot(&mut self, h: usize, generation: Generation, data: Data) -> SnapshotName {
+        if self.rafts[data.raft].generation != generation {
+            self.fail(format!("G3: n{h} uploads one generation's data as another's"));
+        }
+        let host = &self.hosts[h];
+        SnapshotName::new(generation, self.rafts[data.raft].position(data.peer), self.time(host.skew), &host.name)
+    }
+
+    fn verify(&mut self, h: usize, name: &SnapshotName) -> Progress {
+        self.reach_store(h)?;
+        self.store.catalog.find(name).ok_or("no such object")?;
+        if self.store.sound.contains_key(name) { DONE } else { damaged() }
+    }
+
+    /// As in etcd, the ids follow from the token, so building a claim again gives the same cluster.
+    fn restore(&mut self, h: usize, claim: &Claim) -> Data {
+        let raft = self.rafts.iter().position(|raft| raft.generation == claim.generation).unwrap_or_else(|| {
+            let (cluster, founder) = (self.new_id(), Peer::new(self.new_id(), h, self.hosts[h].address));
+            self.rafts.push(Raft::new(
+                claim.generation,
+                cluster,
+                claim.first_revision,
+                claim.source.is_none(),
+                founder,
+            ));
+            self.rafts.len() - 1
+        });
+        Data { raft, peer: 0 }
+    }
+
+    fn save_provisional(&mut self, h: usize, record: &Record, built: Data) -> Progress {
+        let raft = &self.rafts[built.raft];
+        let data = OwnData {
+            provisional: true,
+            etcd_minor: Some(self.settings.etcd_minor),
+            ..OwnData::new(raft.generation, raft.cluster, self.id(built))
+        };
+        self.save_state(h, LocalState { owner: self.hosts[h].seat(), record: record.clone(), data: Some(data) })?;
+        Ok(None)
+    }
+}
