@@ -206,7 +206,7 @@ impl Memory {
 fn conditions(now: &Situation) -> Vec<Condition> {
     let mut conditions = Vec::new();
     let seen = now.seen;
-    if now.own_probe().is_some() && now.has_whole_data() {
+    if now.own_probe().is_some() && now.has_whole_data() && now.data().map(|data| data.member) == seen.running {
         conditions.push(Condition::EtcdUp);
     }
     if let Ok(fleet) = &seen.fleet {
