@@ -61,7 +61,10 @@ fn stop_if_barred(now: &Situation, disk: &Disk) -> Rule {
 /// Files that were deleted under a running etcd live on while it does, and may be the last copy.
 fn rescue(now: &Situation) -> Rule {
     let Some(record) = now.trusted().filter(|_| now.own_probe().is_some() && !now.memory.rescued) else { return PASS };
-    match (&now.seen.task, record.generation()) {
+    // The files no longer say which generation it belongs to, and under another's name its data would be restored.
+    let cluster =
+        record.cluster.as_ref().filter(|cluster| now.seen.running.is_some_and(|id| cluster.member(id).is_some()));
+    match (&now.seen.task, cluster.map(|cluster| cluster.generation)) {
         (Some(task @ Task::Snapshot(..)), _) => wait(Wait::Busy(task.clone())),
         (_, Some(generation)) => act(Action::Begin(Task::Snapshot(generation, Box::new(record.clone())))),
         (_, None) => PASS,
