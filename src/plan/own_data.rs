@@ -47,7 +47,8 @@ fn may_run(now: &Situation, record: &Record) -> bool {
 fn stop_if_barred(now: &Situation, disk: &Disk) -> Rule {
     let Some(running) = now.seen.running else { return PASS };
     let data = now.data().filter(|data| data.member == running);
-    if data.is_none_or(|data| data.etcd_minor.is_some() && disk.files != Files::Whole) {
+    // On its first start, etcd has written its files by the time that it answers.
+    if data.is_none_or(|data| (data.etcd_minor.is_some() || now.own_probe().is_some()) && disk.files != Files::Whole) {
         rescue(now)?;
         return act(Action::StopEtcd);
     }
