@@ -39,7 +39,9 @@ fn take_new_id(now: &Situation, record: &Record, cluster: &Cluster) -> Rule {
 
 /// The node itself writes this down, from its own disk: a report that others read might be stale.
 fn own_proof(now: &Situation, cluster: &Cluster, member: &Member) -> Option<String> {
-    now.seated_here(cluster).filter(|seated| seated.id == member.id)?;
+    if !now.answers_for(cluster, member) {
+        return None;
+    }
     match now.data().filter(|data| data.generation == cluster.generation && data.member == member.id) {
         Some(data) => data.retired.clone(),
         None => Some("its node finds its data gone".to_owned()),

@@ -191,8 +191,10 @@ fn wind_up(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -> Rul
         return now.begin(salvage);
     }
     // The record hears of the loss first, while the reason is still at hand.
-    let still_counts = record.cluster.as_ref().filter(|_| current).and_then(|cluster| now.seated_here(cluster));
-    if still_counts.is_some_and(|member| member.id == data.member) || record.paused && current {
+    let still_counts = record.cluster.as_ref().filter(|_| current).is_some_and(|cluster| {
+        cluster.not_lost().any(|member| member.id == data.member && now.answers_for(cluster, member))
+    });
+    if still_counts || record.paused && current {
         return PASS;
     }
     act(Action::SetAside { keep: unsaved })

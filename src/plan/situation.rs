@@ -92,6 +92,14 @@ impl<'a> Situation<'a> {
             .find(|member| member.boot.is_some() && member.seat.name == me.name && member.seat.endpoint == me.endpoint)
     }
 
+    /// Whether this node can speak for the member's data: it has the member's seat, or has moved and taken the data.
+    pub fn answers_for(&self, cluster: &Cluster, member: &Member) -> bool {
+        let name = &self.seen.me.name;
+        let holds_it = self.state().is_some_and(|state| state.owner.name == *name && member.seat.name == *name)
+            && self.data().is_some_and(|data| data.generation == cluster.generation && data.member == member.id);
+        holds_it || self.seated_here(cluster).is_some_and(|seated| seated.id == member.id)
+    }
+
     /// The mount that our member's data was on, if the data is not here and the directory now lies on another.
     pub fn missing_mount(&self) -> Option<&'a str> {
         let copy = self.seen.store.as_ref().ok().and_then(|store| store.record_copy.as_ref());
