@@ -100,6 +100,11 @@ impl Operator {
 
     pub fn recover(&self, record: &Record, command: &Recover) -> Result<Record, String> {
         refuse_if_paused(record)?;
+        if let (None, Some(scope), []) = (&record.cluster, &command.move_to, command.gone) {
+            // Nothing has served yet, and without its claim a node that is still building cannot commit.
+            let next = self.next(record, format!("the deployment moves to {scope}"));
+            return Ok(Record { scope: scope.clone(), claim: None, ..next });
+        }
         let mut cluster = cluster(record)?.clone();
         let mut texts = Vec::new();
         for name in command.gone {
