@@ -31,8 +31,8 @@ pub(super) enum Condition {
     Unshared(String),
     /// The record has stood at this sequence number.
     RecordAt(u64),
-    /// While a generation is formed: the node's report has stood at this boot and progress.
-    Quiet(String, Option<(Id, u64)>),
+    /// While a generation is formed: the node's report has stood at this progress. A restart is no progress.
+    Quiet(String, u64),
     /// The report is of a node that is neither listed nor a member.
     Departed(String),
 }

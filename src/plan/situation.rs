@@ -167,7 +167,7 @@ impl<'a> Situation<'a> {
     }
 
     pub fn quiet(&self, node: &str) -> Condition {
-        Condition::Quiet(node.to_owned(), self.stored_report(node).map(|report| (report.boot, report.progress)))
+        Condition::Quiet(node.to_owned(), self.stored_report(node).map_or(0, |report| report.progress))
     }
 
     pub fn event(&self, kind: EventKind, text: String) -> Event {
