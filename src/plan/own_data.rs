@@ -221,6 +221,11 @@ pub(super) fn shut_down(now: &Situation) -> Rule {
     if now.seen.running.is_some() {
         return act(Action::StopEtcd);
     }
+    let not_uploaded =
+        |why: &str| exit(Some(format!("stopped without a last backup, so keep this node's disk: {why}")));
+    if let Err(error) = &now.seen.disk {
+        return not_uploaded(error);
+    }
     let Some(data) = now.data().filter(|data| !data.provisional && !data.uploaded && now.has_whole_data()) else {
         return exit(None);
     };
@@ -230,8 +235,7 @@ pub(super) fn shut_down(now: &Situation) -> Rule {
         return exit(None);
     }
     let salvage = Task::Salvage(data.generation);
-    let not_uploaded =
-        |why: &str| exit(Some(format!("stopped without a last backup, so keep this node's disk: {why}")));
+
     match &now.standing {
         _ if now.seen.task.as_ref() == Some(&salvage) => wait(Wait::Busy(salvage)),
         _ if now.memory.failures_of(salvage.label()) >= ATTEMPTS => {
