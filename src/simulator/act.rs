@@ -18,6 +18,8 @@ impl World {
             Action::CopyRecord(record) => self.write(h, Write::Copy(record.clone())),
             Action::SaveState(state) => self.save_state(h, LocalState::clone(state)),
             Action::StartEtcd(launch) => self.reach_disk(h).map(|()| {
+                self.hosts[h].started_blind = node.seen.store.is_err()
+                    || self.store.versions.last().is_none_or(|newest| newest.tag != node.record_tag);
                 self.start_etcd(h, launch);
                 node.etcd_exit = self.hosts[h].etcd.is_none().then(|| "failed to start".to_owned());
             }),

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::host::{Until, Volume};
+use super::invariants::Tampering;
 use super::store::Object;
 use super::world::{Millis, World};
 use crate::plan::Stored;
@@ -29,6 +30,7 @@ enum Fault {
     Corrupt,
     Terminate,
     Replace,
+    Banish,
     Scale,
     StoreOutage,
     DamageSnapshot,
@@ -39,9 +41,9 @@ enum Fault {
 use Fault::*;
 
 /// These may strike several hosts at once. Some come twice, as they are what leads to recoveries.
-const ON_HOSTS: [Fault; 23] = [
+const ON_HOSTS: [Fault; 24] = [
     Crash, Reboot, Stop, LateMount, Readdress, Freeze, FreezeEtcd, KillEtcd, Partition, Partition, NoStore, NoCloud,
-    NoDisk, Overlook, Skew, Wipe, Wipe, WipeFiles, LoseLog, Corrupt, Terminate, Terminate, Replace,
+    NoDisk, Overlook, Skew, Wipe, Wipe, WipeFiles, LoseLog, Corrupt, Terminate, Terminate, Replace, Banish,
 ];
 const ON_ALL: [Fault; 7] = [Scale, StoreOutage, DamageSnapshot, Tamper, Command, Command, Command];
 
@@ -143,6 +145,7 @@ impl World {
                 }
                 self.terminate(h);
             }
+            Banish => self.banish(h, until),
             Replace if !host.excluded => self.exclude(h),
             _ => {}
         }
@@ -191,7 +194,8 @@ impl World {
             Stored::Valid(record) => note!(self, "FAULT the record is rolled back to {}", record.sequence),
             other => note!(self, "FAULT the record is now {other:?}"),
         }
-        self.oracle.tampered = true;
+        let reported = self.store.reports.values().map(|report| report.sequence).max().unwrap_or(0);
+        self.oracle.tampered = Some(Tampering { at: self.now, reported });
     }
 
     /// Ends every passing fault. Requests that are under way may still land.

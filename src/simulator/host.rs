@@ -72,6 +72,8 @@ pub struct Host {
     pub unmounted: Option<Volume>,
     pub supervisor: Option<Box<Supervisor>>,
     pub etcd: Option<Etcd>,
+    /// Its etcd was started without a sight of the newest record.
+    pub started_blind: bool,
     pub starts_at: Millis,
     pub died_at: Option<Millis>,
     pub excluded: bool,

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::host::Data;
-use super::raft::{Peers, each, has};
+use super::raft::{Peers, Raft, each, has};
 use super::world::{Millis, World};
 use crate::cluster::{Cluster, EventKind, Generation, Phase, Record, Role, SnapshotName};
 use crate::plan::Wait;
@@ -14,7 +14,7 @@ use crate::plan::Wait;
 pub struct Oracle {
     pub ids: u64,
     /// The record has been deleted, garbled or rolled back, and not written since.
-    pub tampered: bool,
+    pub tampered: Option<Tampering>,
     /// It has been at some time.
     was_tampered: bool,
     /// The last raft to have opened its ports.
@@ -22,8 +22,14 @@ pub struct Oracle {
     highest_revision: i64,
 }
 
+pub struct Tampering {
+    pub at: Millis,
+    /// The highest sequence number in the stored reports.
+    pub reported: u64,
+}
+
 impl World {
-    fn raft_of(&self, generation: Generation) -> Option<usize> {
+    pub fn raft_of(&self, generation: Generation) -> Option<usize> {
         self.rafts.iter().position(|raft| raft.generation == generation)
     }
 
@@ -31,7 +37,29 @@ impl World {
         self.rafts[r].select(self.rafts[r].everyone(), |_, peer| peer.started && !peer.destroyed)
     }
 
+    /// A limit of G1: members that were declared gone come back, cannot read the store, and complete a quorum.
+    fn excuse_the_banished(&mut self) {
+        let completes_a_quorum = |(r, raft): (usize, &Raft)| {
+            let blind = raft.select(raft.banished, |_, peer| self.hosts[peer.host].started_blind);
+            blind != 0 && raft.could_serve(self.running(r)) && !raft.could_serve(self.running(r) & !blind)
+        };
+        if self.rafts.iter().enumerate().any(completes_a_quorum) {
+            self.excuse("limit: a member that was declared gone completes a quorum");
+        }
+    }
+
+    /// Stopping every node and wiping it must lose nothing.
+    pub fn check_clean_exit(&mut self, h: usize, observed_at: Millis) {
+        let Some(data) = self.hosts[h].volume.usable() else { return };
+        let raft = &self.rafts[data.raft];
+        let known = self.hosts[h].volume.state.as_ref().and_then(|state| state.data.as_ref()).is_some();
+        if known && raft.position(data.peer) > raft.highest_upload && raft.served_at < Some(observed_at) {
+            self.fail(format!("G3: n{h} stops cleanly with writes that neither the store nor a quorum has"));
+        }
+    }
+
     pub fn check_one_cluster(&mut self) {
+        self.excuse_the_banished();
         let Some(open) = self.oracle.open else { return };
         let mut older = self.hosts.iter().filter_map(|host| host.etcd).filter(|etcd| etcd.data.raft != open);
         if older.any(|etcd| self.rafts[etcd.data.raft].could_serve(self.running(etcd.data.raft))) {
@@ -103,7 +131,8 @@ impl World {
 
     /// The proof of a lost quorum rests on this. After tampering it holds again only once etcd has been asked.
     pub fn check_record_covers_voters(&mut self) {
-        let record = self.store.record.content.valid().filter(|_| !self.oracle.tampered && !self.oracle.was_tampered);
+        let record =
+            self.store.record.content.valid().filter(|_| self.oracle.tampered.is_none() && !self.oracle.was_tampered);
         let Some(cluster) = record.and_then(|record| record.cluster.as_ref()) else { return };
         let Some(raft) = self.raft_of(cluster.generation).map(|r| &self.rafts[r]) else { return };
         let covered = raft.peers.iter().enumerate().all(|(p, peer)| match cluster.member(peer.id).map(|it| it.role) {
@@ -127,9 +156,9 @@ impl World {
             ("claim taken over", previous.is_some_and(rival)),
         ];
         events.into_iter().filter(|(_, happened)| *happened).for_each(|(event, _)| self.coverage.count(event));
-        if std::mem::take(&mut self.oracle.tampered) {
+        if let Some(tampering) = self.oracle.tampered.take() {
             self.oracle.was_tampered = true;
-            self.excuse_amnesia(next, observed_at);
+            self.excuse_amnesia(next, observed_at, &tampering);
         }
 
         let Some(cluster) = &next.cluster else { return };
@@ -152,9 +181,13 @@ impl World {
 
     /// A limit: what the record last said is gone for good if it is destroyed before any trace of that is left where
     /// the next writer can find it.
-    fn excuse_amnesia(&mut self, next: &Record, _observed_at: Millis) {
+    fn excuse_amnesia(&mut self, next: &Record, observed_at: Millis, tampering: &Tampering) {
         let Some(newest) = self.store.versions.last().and_then(|object| object.content.valid()) else { return };
-        if next.sequence <= newest.sequence {
+        if next.sequence <= newest.sequence && observed_at <= tampering.at {
+            // No compare-and-swap can tell that an object has changed and changed back.
+            return self.excuse("limit: the record went back to what a swap under way expects");
+        }
+        if next.sequence <= newest.sequence && tampering.reported < newest.sequence {
             return self.excuse("limit: the record was destroyed before its newest state was reported");
         }
         let knows = self

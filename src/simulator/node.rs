@@ -287,6 +287,9 @@ impl World {
         match step {
             Step::Exit(failure) => {
                 note!(self, "n{h}: exits: {failure:?}");
+                if failure.is_none() {
+                    self.check_clean_exit(h, node.observed_at);
+                }
                 Some(self.now + node.stop.unwrap_or(5000))
             }
             Step::Wait(reason) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::host::endpoint;
 use super::store::Write;
-use super::world::World;
+use super::world::{Millis, World};
 use crate::cluster::{Record, RestoreRequest, Scope, SnapshotName};
 use crate::plan::Wait;
 use crate::plan::operator::{Operator, Recover};
@@ -56,6 +56,19 @@ impl World {
         }
     }
 
+    /// Powers a host off and declares it gone, though it will come back with its data.
+    pub fn banish(&mut self, h: usize, until: Millis) {
+        let (Some(record), Some(data)) = (self.sound_record(), self.hosts[h].volume.member) else { return };
+        if !record.members().iter().any(|member| member.id == self.id(data) && member.seat.name == self.hosts[h].name) {
+            return;
+        }
+        self.kill(h, until);
+        self.destroy(Some(data));
+        self.rafts[data.raft].banished |= 1 << data.peer;
+        let command = Recover { gone: &[self.hosts[h].name.clone()], answering: &BTreeSet::new(), move_to: None };
+        self.submit("operator: gone too soon", self.operator().recover(&record, &command));
+    }
+
     /// Declares gone only what truly is: to declare a live majority gone is outside G1.
     fn recover(&mut self, record: &Record, move_to: Option<Scope>) {
         let Some(cluster) = &record.cluster else {
@@ -102,6 +115,7 @@ impl World {
         if !self.chance(300) {
             return;
         }
+        self.empty_refused_directories();
         let out_of_scope = self.someone_waits(|wait| matches!(wait, Wait::OutOfScope { .. }));
         let Some(record) = self.sound_record() else {
             return self.attend_without_record(out_of_scope);
@@ -114,6 +128,10 @@ impl World {
         } else if out_of_scope && !self.in_scope(&record) {
             let wanted = self.hosts.iter().filter(|host| host.is_wanted());
             let moved_to = wanted.map(|host| endpoint(host.address).address).collect();
+            if self.is_overdue() {
+                // Hosts that were dropped from the list hold the deployment at its old addresses for as long as they run.
+                self.hosts.iter_mut().filter(|host| host.excluded).for_each(|host| host.ends_at = Some(self.now));
+            }
             self.fence_the_moved();
             self.recover(&record, Some(Scope { moved_to, ..self.cloud.scope() }));
         } else if self.someone_waits(|wait| matches!(wait, Wait::NothingToRestore(_))) {
@@ -139,6 +157,20 @@ impl World {
         self.now > self.healed_at + 120_000
     }
 
+    /// A wipe in the midst of an action can leave files without a local state, and the node then asks for this.
+    fn empty_refused_directories(&mut self) {
+        // Recovery must get past such a node by itself.
+        if !self.is_overdue() || self.someone_waits(|wait| matches!(wait, Wait::Survivors(_) | Wait::Claim { .. })) {
+            return;
+        }
+        for h in 0..self.hosts.len() {
+            if self.hosts[h].volume.state.is_none() {
+                let data = self.hosts[h].volume.replace_member(None);
+                self.destroy(data);
+            }
+        }
+    }
+
     /// Every command is a change to the record, so none helps here.
     fn attend_without_record(&mut self, out_of_scope: bool) {
         if !self.is_overdue() {
@@ -147,6 +179,20 @@ impl World {
         if out_of_scope {
             // Nothing tells these nodes from those of another deployment that was pointed at the store.
             return self.excuse("limit: no record, and the static list shares no address with its copy");
+        }
+        let copied = self.store.catalog.newest_generation();
+        let newest = self.store.versions.last().and_then(|object| object.content.valid()?.generation());
+        let held = self
+            .hosts
+            .iter()
+            .filter(|host| host.is_wanted())
+            .any(|host| host.volume.state.as_ref().is_some_and(|state| state.record.generation() == newest));
+        if !held
+            && (copied.is_none() || copied != newest)
+            && self.someone_waits(|wait| matches!(wait, Wait::NothingToRestore(_)))
+        {
+            // The nodes rightly refuse to start empty, and ask for a new store.
+            return self.excuse("limit: the record was destroyed, with every holder, before it had a copy");
         }
         for h in 0..self.hosts.len() {
             // It may hold the newest data, so the others wait for it until it is taken out of the fleet.
@@ -163,9 +209,10 @@ impl World {
         for h in 0..self.hosts.len() {
             let Some(data) = self.hosts[h].volume.member else { continue };
             let peer = &self.rafts[data.raft].peers[data.peer];
-            if peer.address != self.hosts[h].address && !peer.destroyed {
+            if peer.address != self.hosts[h].address {
                 note!(self, "the operator stops n{h}, which has moved");
                 self.kill(h, self.now + 1000);
+                self.rafts[data.raft].banished |= 1 << data.peer;
                 self.destroy(Some(data));
             }
         }

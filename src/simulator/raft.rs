@@ -59,6 +59,9 @@ pub struct Raft {
     pub log: Vec<Entry>,
     pub peers: Vec<Peer>,
     pub leader: Option<usize>,
+    /// An operator has declared these gone, though their data is not.
+    pub banished: Peers,
+    pub highest_upload: Position,
     pub committed: bool,
     /// When the record first ended it.
     pub ended_at: Option<Millis>,
@@ -77,6 +80,8 @@ impl Raft {
             log: vec![Entry { revision, members: 1, voters: 1, removed: 0 }],
             peers: vec![founder],
             leader: None,
+            banished: 0,
+            highest_upload: Position::default(),
             committed: false,
             ended_at: None,
             replaced: false,

@@ -124,6 +124,9 @@ impl World {
             }
             Write::Snapshot(name) => {
                 note!(self, "store: has {name}");
+                if let Some(r) = self.raft_of(name.generation) {
+                    self.rafts[r].highest_upload = self.rafts[r].highest_upload.max(name.position);
+                }
                 self.store.sound.insert(name.clone(), self.now);
                 self.store.list(name, "sound");
             }
