@@ -28,7 +28,12 @@ impl World {
                 Ok(())
             }
             Action::Ask(endpoint, change) => self.ask(h, endpoint, change),
-            Action::SetAside { keep } => self.set_aside(h, *keep),
+            Action::SetAside { keep } => {
+                if let Some(data) = self.hosts[h].volume.member.filter(|_| node.seen.quorum.is_some()) {
+                    self.rafts[data.raft].handed_over |= 1 << data.peer;
+                }
+                self.set_aside(h, *keep)
+            }
             Action::DeleteAside => self.reach_disk(h).map(|()| {
                 self.check_deletion(h);
                 self.hosts[h].volume.aside = None;

@@ -60,7 +60,9 @@ pub struct Rates {
     /// Of followers that miss an entry, or the news of its commit.
     pub lag: u32,
     /// Of one of `faults`, in each second.
-    fault: u32,
+    pub fault: u32,
+    /// Of one right after a swap: the steps of a change follow too closely for chance to come between them.
+    pub aftershock: u32,
     faults: Vec<Fault>,
 }
 
@@ -73,6 +75,7 @@ impl Rates {
             error: up_to(40),
             timeout: up_to(200),
             lag: up_to(1000),
+            aftershock: up_to(400),
             fault: rng.u32(30..300),
             faults: ON_HOSTS.into_iter().chain(ON_ALL).filter(|_| rng.u8(..3) == 0).collect(),
         }
@@ -80,11 +83,11 @@ impl Rates {
 }
 
 impl World {
-    pub fn inject_fault(&mut self) {
-        let Some(&fault) = self.rng.choice(&self.rates.faults) else { return };
-        if !self.chance(self.rates.fault) {
+    pub fn inject_fault(&mut self, per_mille: u32) {
+        if !self.chance(per_mille) {
             return;
         }
+        let Some(&fault) = self.rng.choice(&self.rates.faults) else { return };
         self.stirred = self.now;
         let until = if self.chance(700) { self.after(500..15_000) } else { self.after(15_000..90_000) };
         let mut victims: Vec<usize> = (0..self.hosts.len()).filter(|h| self.hosts[*h].is_alive()).collect();
@@ -95,7 +98,7 @@ impl World {
                 note!(self, "FAULT the store is down until {until}");
                 self.store.down_until = until;
             }
-            DamageSnapshot => self.damage_snapshot(),
+            DamageSnapshot => (0..self.rng.u8(1..=2)).for_each(|_| self.damage_snapshot()),
             Tamper => self.tamper(),
             Command => self.command(),
             _ => {
@@ -176,6 +179,10 @@ impl World {
 
     fn damage_snapshot(&mut self) {
         let Some(name) = self.store.sound.keys().rev().nth(self.rng.usize(..3) / 2).cloned() else { return };
+        // Seldom the last one, as little can be required after that.
+        if self.store.sound_of(name.generation).count() == 1 && self.chance(900) {
+            return;
+        }
         note!(self, "FAULT {name} is damaged");
         self.store.damage(&name);
         for raft in self.rafts.iter_mut().filter(|raft| raft.generation == name.generation) {

@@ -161,7 +161,13 @@ impl World {
             self.excuse_amnesia(next, observed_at, &tampering);
         }
 
-        let Some(cluster) = &next.cluster else { return };
+        let Some(cluster) = &next.cluster else {
+            let is_first_boot = self.store.record.content.valid().is_none() && next.event.kind == EventKind::Formation;
+            if is_first_boot && self.rafts.iter().any(|raft| raft.served_at.is_some_and(|at| at < observed_at)) {
+                self.fail("G4: a first boot begins where there was a cluster".to_owned());
+            }
+            return;
+        };
         let Some(r) = self.raft_of(cluster.generation) else {
             return self.fail("G1: a generation is committed that nobody built".to_owned());
         };
@@ -228,7 +234,8 @@ impl World {
             return self.fail("G3: recovery passes over a newer sound snapshot".to_owned());
         }
         // Recovery goes on without a survivor that is silent for `recovery.wait`, and cannot mend a damaged upload.
-        let survivors = raft.select(self.intact(old) & raft.last().members, |_, peer| {
+        // Nor does it look at what a former member set aside while the cluster still served.
+        let survivors = raft.select(self.intact(old) & raft.last().members & !raft.handed_over, |_, peer| {
             Some(self.hosts[peer.host].troubled_until) < raft.ended_at && raft.backup_damaged_at.is_none()
         });
         if survivors != 0 {

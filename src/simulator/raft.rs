@@ -61,6 +61,8 @@ pub struct Raft {
     pub leader: Option<usize>,
     /// An operator has declared these gone, though their data is not.
     pub banished: Peers,
+    /// These set their data aside when they saw that a quorum had it.
+    pub handed_over: Peers,
     pub highest_upload: Position,
     pub committed: bool,
     /// When the record first ended it.
@@ -81,6 +83,7 @@ impl Raft {
             peers: vec![founder],
             leader: None,
             banished: 0,
+            handed_over: 0,
             highest_upload: Position::default(),
             committed: false,
             ended_at: None,

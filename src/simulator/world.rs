@@ -58,7 +58,7 @@ impl World {
         world.rates = Rates::draw(&mut world.rng);
         let storm = world.rng.u64(20_000..100_000);
         world.run_for(storm, |world| {
-            world.inject_fault();
+            world.inject_fault(world.rates.fault);
             false
         });
 
@@ -125,7 +125,11 @@ impl World {
             let due = self.hosts.iter().enumerate().filter_map(|(h, host)| Some((host.due()?, h))).min();
             if let Some((time, h)) = due.filter(|(time, _)| *time < self.next_tick) {
                 self.now = self.now.max(time);
+                let swaps = self.store.versions.len();
                 self.step_host(h);
+                if self.store.versions.len() > swaps {
+                    self.inject_fault(self.rates.aftershock);
+                }
             } else {
                 self.now = self.next_tick;
                 self.next_tick = self.after(200..1800);
