@@ -94,10 +94,27 @@ impl Summary {
 #[test]
 fn fixed_seeds() {
     let mut summary = Summary::default();
-    (0..800).for_each(|seed| summary.run(seed));
+    (0..1500).for_each(|seed| summary.run(seed));
     summary.require_success();
     let missing: Vec<_> = MUST_HAPPEN.iter().filter(|event| !summary.coverage.has(event)).collect();
     assert!(missing.is_empty(), "no seed came to {missing:?}:\n{}", summary.coverage);
+}
+
+/// Each of these once failed. A change to the simulator's draws gives them other stories: find new ones then.
+#[test]
+fn seeds_that_found_bugs() {
+    let seeds = [
+        1167, // a rescue was repeated for ever
+        898,  // a rescue was filed under a later generation
+        2299, // a new learner ran on without its files
+        40,   // a deployment that never formed could not be moved
+        1472, // a survivor's crash loop held off recovery
+        7903, // a claimant's crash loop kept its claim
+        278,  // a stop on an unreadable disk passed for clean
+    ];
+    let mut summary = Summary::default();
+    seeds.into_iter().for_each(|seed| summary.run(seed));
+    summary.require_success();
 }
 
 #[test]
