@@ -1,5 +1,6 @@
 //! What each action does to the world.
 
+use super::host::Host;
 use super::node::Supervisor;
 use super::store::Write;
 use super::tasks::Job;
@@ -54,6 +55,13 @@ impl World {
         self.reach_disk(h)?;
         if let Some(why) = state.data.as_ref().and_then(|data| data.retired.as_ref()) {
             note!(self, "n{h}: is retired: {why}");
+            // A limit: an etcd that hangs looks like one that was restarted without a quorum.
+            let hung = |host: &Host| host.until.etcd_frozen > 0 && host.until.etcd_frozen + 10_000 > self.now;
+            if why.contains("cut short")
+                && (self.hosts.iter().any(hung) || self.thawed_at.is_some_and(|at| at + 10_000 > self.now))
+            {
+                self.excuse("limit: etcd hangs while a change of membership is in doubt");
+            }
             if self.hosts[h].was_told_to_leave {
                 self.destroy(self.hosts[h].volume.member);
             }

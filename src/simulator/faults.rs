@@ -213,6 +213,9 @@ impl World {
         self.healed_at = self.now;
         self.stirred = self.now;
         for host in &mut self.hosts {
+            if host.until.etcd_frozen > 0 {
+                self.thawed_at = self.thawed_at.max(Some(host.until.etcd_frozen.min(self.now)));
+            }
             (host.until, host.skew) = (Until::default(), 0);
             host.starts_at = host.starts_at.min(self.now);
             host.troubled_until = host.troubled_until.min(self.now + 45_000);

@@ -91,6 +91,15 @@ impl World {
             })
         };
         let gone: Vec<String> = cluster.not_lost().filter(|it| is_gone(it.id)).map(|it| it.seat.name.clone()).collect();
+        // Even a founder that never ran has data, and that no longer counts as kept.
+        if let Some(raft) = raft.map(|r| &mut self.rafts[r]) {
+            for member in cluster.not_lost().filter(|member| gone.contains(&member.seat.name)) {
+                if let Some(p) = raft.peer(member.id) {
+                    raft.peers[p].destroyed = true;
+                    raft.banished |= 1 << p;
+                }
+            }
+        }
         let label = match (&move_to, gone.is_empty()) {
             (Some(_), _) => "operator: move",
             (None, false) => "operator: gone",

@@ -41,6 +41,8 @@ pub struct World {
     /// When anything last happened that a node might react to.
     pub stirred: Millis,
     pub healed_at: Millis,
+    /// When healing last ended the hang of an etcd.
+    pub thawed_at: Option<Millis>,
     pub oracle: Oracle,
     pub violation: Option<String>,
     /// The run has left the guarantees' limits, so nothing more can be required of it.
@@ -106,6 +108,7 @@ impl World {
             late: Vec::new(),
             stirred: 0,
             healed_at: 0,
+            thawed_at: None,
             oracle: Oracle::default(),
             violation: None,
             excused: false,
