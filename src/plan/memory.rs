@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::situation::{Situation, Standing, age};
 use super::{Action, Fate, Observation, Outcome, Settings, Step, Task};
-use crate::cluster::{Id, LocalState, Phase, Record, Rehearsal, Role, Snapshot, Source};
+use crate::cluster::{Holding, Id, LocalState, Phase, Record, Rehearsal, Role, Snapshot, Source};
 
 /// A longer gap between two observations means that we were frozen or blind, and shows nothing about others.
 const LONGEST_GAP: Duration = Duration::from_secs(20);
@@ -239,10 +239,13 @@ fn conditions(now: &Situation) -> Vec<Condition> {
     } else {
         conditions.push(Condition::NoQuorum);
         let all_up = cluster.not_lost().filter(|member| member.role != Role::Learner).all(|member| {
-            member.seat.name == seen.me.name
-                || now
-                    .fresh_report(&member.seat.name)
-                    .is_some_and(|it| !it.serving && (it.etcd_running || member.role.is_changing()))
+            // A member that was removed exits, so it need not run. It must have its data, though, or it has not tried.
+            let may_be_out = member.role.is_changing();
+            if member.seat.name == seen.me.name {
+                return seen.running.is_some() || may_be_out && now.has_whole_data();
+            }
+            now.fresh_report(&member.seat.name)
+                .is_some_and(|it| !it.serving && (it.etcd_running || may_be_out && it.data != Holding::Unknown))
         });
         if all_up && !cluster.every_set_has_quorum(|member| !cluster.is_lost(member)) && cluster.quorum_possible() {
             conditions.push(Condition::Stalemate);
