@@ -61,6 +61,8 @@ fn update(cluster: &mut Cluster, list: &MemberList, absence_counts: impl Fn(&Mem
             changes.push(format!("{} ({}) was removed", member.seat.name, member.id));
             false
         }
+        // Until it knows of its own promotion, the loss of the leader can leave no member able to win an election.
+        Some(_) if member.role == Role::Promoting && list.from != member.id => true,
         Some(listed) if !listed.learner && matches!(member.role, Role::Learner | Role::Promoting) => {
             changes.push(format!("{} ({}) is a voter", member.seat.name, member.id));
             member.role = Role::Voter;
