@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::output::{note, show};
 use super::{ConfigFile, wrong_call};
-use crate::cluster::{Endpoint, Record, Scope};
+use crate::cluster::{Endpoint, Record, Report, Scope};
 use crate::config::{Config, Provider};
 use crate::discovery;
 use crate::etcd::Dialer;
@@ -63,7 +63,12 @@ impl Deployment {
     }
 
     pub fn usable<'a>(&self, view: &'a StoreView) -> Result<&'a Record> {
-        view.record.valid().filter(|_| !view.needs_evidence()).with_context(|| self.no_record())
+        let is_current = |record: &&Record| {
+            let is_ahead =
+                |report: &Report| report.deployment == Some(record.deployment) && report.sequence > record.sequence;
+            !view.needs_evidence() && !view.reports.values().any(is_ahead)
+        };
+        view.record.valid().filter(is_current).with_context(|| self.no_record())
     }
 
     fn no_record(&self) -> String {
@@ -121,7 +126,10 @@ impl Deployment {
     ) -> Result<Record> {
         for _ in 0..SWAP_ATTEMPTS {
             let (stored, version) = self.ledger.record().await?;
-            let record = stored.valid().with_context(|| self.no_record())?;
+            let record = stored
+                .valid()
+                .filter(|record| record.sequence >= planned.sequence)
+                .with_context(|| self.no_record())?;
             ensure!(
                 (record.deployment, record.generation()) == (planned.deployment, planned.generation()),
                 "nothing has changed: the cluster has been rebuilt meanwhile; run the command again"

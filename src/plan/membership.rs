@@ -20,7 +20,7 @@ const STALLED_AFTER: Duration = Duration::from_secs(30);
 pub(super) fn copy_from_etcd(now: &Situation, record: &Record, cluster: &Cluster) -> Rule {
     let mut next = cluster.clone();
     let changes = match (&now.seen.quorum, &now.seen.applied) {
-        (Some(list), _) => merge(&mut next, list),
+        (Some(list), _) => merge(now, &mut next, list),
         (None, Some(list)) => close_applied(&mut next, list),
         (None, None) => return PASS,
     };
@@ -28,8 +28,9 @@ pub(super) fn copy_from_etcd(now: &Situation, record: &Record, cluster: &Cluster
 }
 
 /// Makes the members those of a list that is known to be newer, and says what changed.
-pub(super) fn merge(cluster: &mut Cluster, list: &MemberList) -> Vec<String> {
-    let mut changes = update(cluster, list, |_| true);
+pub(super) fn merge(now: &Situation, cluster: &mut Cluster, list: &MemberList) -> Vec<String> {
+    let mut changes =
+        update(cluster, list, |member| member.role != Role::Removing || removal_has_spread(now, list, member));
     for listed in &list.members {
         if cluster.member(listed.id).is_some() {
             continue;
@@ -48,10 +49,23 @@ pub(super) fn merge(cluster: &mut Cluster, list: &MemberList) -> Vec<String> {
     changes
 }
 
+/// Voters that have not applied a removal still count the member. Were the few who have applied it lost, the rest
+/// would have no quorum while the record said that they do.
+fn removal_has_spread(now: &Situation, list: &MemberList, removed: &Member) -> bool {
+    let Some(index) = now.memory.absent_since.get(&removed.id) else { return false };
+    let voters = list.members.iter().filter(|member| !member.learner);
+    let has_applied =
+        |voter: &&EtcdMember| now.seen.probes.get(&voter.id).is_some_and(|probe| probe.applied_index >= *index);
+    voters.clone().filter(has_applied).count() >= majority(voters.count())
+}
+
 /// A list that may be stale still proves a promotion, and a removal if it is new enough to have had the member.
+/// The removal is closed only if that lets recovery begin, since it may not have spread.
 fn close_applied(cluster: &mut Cluster, list: &MemberList) -> Vec<String> {
-    let knew_them = list.applied_index >= cluster.removal_index;
-    update(cluster, list, |member| knew_them && member.role == Role::Removing)
+    let mut without = cluster.clone();
+    without.members.retain(|member| member.role != Role::Removing || list.member(member.id).is_some());
+    let closes = list.applied_index >= cluster.removal_index && !without.quorum_possible();
+    update(cluster, list, |member| closes && member.role == Role::Removing)
 }
 
 fn update(cluster: &mut Cluster, list: &MemberList, absence_counts: impl Fn(&Member) -> bool) -> Vec<String> {
@@ -157,7 +171,9 @@ impl Membership<'_> {
     }
 
     fn finish_removals(&self) -> Rule {
-        let Some(member) = self.cluster.with_role(Role::Removing).find(|member| self.can_spare(member.id)) else {
+        let mut unfinished =
+            self.cluster.with_role(Role::Removing).filter(|member| self.list.member(member.id).is_some());
+        let Some(member) = unfinished.find(|member| self.can_spare(member.id)) else {
             return PASS;
         };
         if self.now.leader() != Some(member.id) {
@@ -259,7 +275,12 @@ impl Membership<'_> {
     fn as_member(&self, me: &Member) -> Rule {
         let now = self.now;
         if me.role == Role::Removing {
-            return wait(Wait::RemovalWouldCostQuorum { of: me.seat.name.clone() });
+            let of = me.seat.name.clone();
+            return wait(if self.can_spare(me.id) {
+                Wait::OtherChange { of }
+            } else {
+                Wait::RemovalWouldCostQuorum { of }
+            });
         }
         if now.is_leaving() {
             return self.leave(me);
@@ -321,6 +342,11 @@ impl Membership<'_> {
             && self.now.seen.disk.as_ref().is_ok_and(|disk| disk.has_aside)
         {
             return act(Action::DeleteAside);
+        }
+        if let Some(member) =
+            self.cluster.members.iter().find(|member| member.role != Role::Voter).filter(|_| healthy >= desired)
+        {
+            return wait(Wait::OtherChange { of: member.seat.name.clone() });
         }
         if healthy < desired || !self.now.is_serving() { wait(Wait::Degraded { healthy, desired }) } else { PASS }
     }

@@ -53,6 +53,8 @@ pub struct Memory {
     record: Option<Record>,
     /// The member ids whose data this run has held. None of them is ever started on an empty directory again.
     pub(super) held_ids: BTreeSet<Id>,
+    /// For each member whose removal etcd has applied: the applied index at which we first saw that.
+    pub(super) absent_since: BTreeMap<Id, u64>,
     pub(super) revision: Option<i64>,
     pub(super) progress: u64,
     pub(super) sound: BTreeSet<Snapshot>,
@@ -74,6 +76,11 @@ impl Memory {
         let record = situation.trusted().filter(|record| self.record.as_ref() != Some(record)).cloned();
         let held = situation.data().map(|data| data.member);
         let revision = situation.own_probe().map(|probe| probe.revision);
+        if let Some((record, list)) = situation.trusted().zip(seen.quorum.as_ref()) {
+            let absent = record.members().iter().map(|member| member.id).filter(|id| list.member(*id).is_none());
+            self.absent_since =
+                absent.map(|id| (id, *self.absent_since.get(&id).unwrap_or(&list.applied_index))).collect();
+        }
 
         let gap = seen.uptime.saturating_sub(self.uptime).min(LONGEST_GAP);
         let held_for = |condition: &Condition| self.timers.get(condition).map_or(Duration::ZERO, |held| *held + gap);

@@ -45,7 +45,7 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
         if let Some(cluster) =
             record.cluster.as_mut().filter(|cluster| now.held.and_then(Record::generation) == Some(cluster.generation))
         {
-            membership::merge(cluster, list);
+            membership::merge(now, cluster, list);
             return repaired(record, "the live cluster");
         }
     }

@@ -262,7 +262,10 @@ fn standing<'a>(seen: &'a Observation, held: Option<&Record>) -> Standing<'a> {
     {
         let listed = seen.fleet.iter().flat_map(|fleet| fleet.endpoints()).chain([&seen.me.endpoint]);
         if !record.admits(scope, listed) {
-            return Standing::OutOfScope(Wait::OutOfScope { theirs: record.scope.clone(), ours: scope.clone() });
+            return Standing::OutOfScope(Wait::OutOfScope {
+                theirs: record.scope.clone().into(),
+                ours: scope.clone().into(),
+            });
         }
     }
     let Some(record) = stored else { return Standing::Doubted(store) };

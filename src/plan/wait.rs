@@ -16,7 +16,7 @@ pub enum Wait {
     Mount { expected: String, found: String },
     Store(String),
     Cloud(String),
-    OutOfScope { theirs: Scope, ours: Scope },
+    OutOfScope { theirs: Box<Scope>, ours: Box<Scope> },
     SeparateStores(Vec<String>),
     Instances { present: usize, needed: usize },
     Reports(Vec<String>),

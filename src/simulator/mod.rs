@@ -1,7 +1,6 @@
 //! Runs the real planner against a model of etcd, disks, the cloud and the store. A seed fixes a whole run: first
 //! faults, with the guarantees checked after each step; then everything heals, and full health must follow.
-//!
-//!     WARDEN_SEEDS=0..100000 cargo test --release --lib many_seeds -- --ignored --nocapture
+//! `make simulate SEEDS=FROM..TO` runs other seeds than the fixed ones.
 
 /// Adds a line to the trace, which only the replay of a failure keeps.
 macro_rules! note {
@@ -87,7 +86,11 @@ impl Summary {
             println!("seed {seed}: {violation}");
         }
         println!("The trace of seed {first}:\n{}", World::run(first, Trace::on()).trace);
-        panic!("{} seeds failed; to replay the first, set WARDEN_SEEDS={first}..{}", self.failures.len(), first + 1);
+        panic!(
+            "{} seeds failed; to replay the first, run make simulate SEEDS={first}..{}",
+            self.failures.len(),
+            first + 1
+        );
     }
 }
 
@@ -104,15 +107,16 @@ fn fixed_seeds() {
 #[test]
 fn seeds_that_found_bugs() {
     let seeds = [
-        1167,  // a rescue was repeated for ever
-        2126,  // a rescue was filed under a later generation
-        2299,  // a new learner ran on without its files
-        40,    // a deployment that never formed could not be moved
-        1472,  // a survivor's crash loop held off recovery
-        7903,  // a claimant's crash loop kept its claim
-        278,   // a stop on an unreadable disk passed for clean
-        74895, // a late mount counted as a stalemate
-        50415, // a promotion was closed before its member knew of it
+        1167,   // a rescue was repeated for ever
+        2126,   // a rescue was filed under a later generation
+        2299,   // a new learner ran on without its files
+        40,     // a deployment that never formed could not be moved
+        1472,   // a survivor's crash loop held off recovery
+        7903,   // a claimant's crash loop kept its claim
+        278,    // a stop on an unreadable disk passed for clean
+        74895,  // a late mount counted as a stalemate
+        50415,  // a promotion was closed before its member knew of it
+        117812, // a removal was closed before most voters knew of it
     ];
     let mut summary = Summary::default();
     seeds.into_iter().for_each(|seed| summary.run(seed));
