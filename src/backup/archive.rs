@@ -124,6 +124,7 @@ fn read(mut input: impl Read, name: &SnapshotName, mut output: impl Write) -> Re
 fn fill(input: &mut impl Read, buffer: &mut [u8]) -> Result<()> {
     input.read_exact(buffer).map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => damaged("it is cut short"),
+        _ if error.raw_os_error().is_some() => error.into(),
         _ => damaged(error),
     })
 }

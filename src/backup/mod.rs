@@ -5,7 +5,7 @@ mod restore;
 mod snapshot;
 
 pub use restore::{Builder, fetch, verify};
-pub use snapshot::{Uploader, check_data, check_file};
+pub use snapshot::{Uploader, capture, check_data, check_file};
 
 /// Marks an error that lies in the data itself, so that trying again would not help.
 #[derive(Debug, thiserror::Error)]

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::snapshot::facts_of;
 use super::{Damaged, archive};
 use crate::cluster::{Generation, OwnData, Seat, SnapshotName};
+use crate::durable::{create_dir, require_room};
 use crate::etcd::{PrivateEtcd, Programs, Startup};
 use crate::store::Ledger;
 
@@ -26,6 +27,23 @@ pub async fn verify(ledger: &Ledger, name: &SnapshotName) -> Result<()> {
     fetch(ledger, name, io::sink()).await
 }
 
+/// What etcd allocates for the log of a new data directory.
+const NEW_LOG_SIZE: u64 = 128 << 20;
+
+/// A file that stops short of filling its folder's disk, since a trial restore runs beside a live etcd.
+struct CarefulFile(File, PathBuf);
+
+impl Write for CarefulFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        require_room(&self.1, bytes.len() as u64)?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 pub struct Builder<'a> {
     pub programs: &'a Programs,
     pub scratch: &'a Path,
@@ -40,7 +58,7 @@ impl Builder<'_> {
         let data_dir = self.scratch.join("founder");
         match source {
             Some((ledger, name)) => self.restore(ledger, name, &data_dir).await?,
-            None => crate::durable::create_dir(&data_dir, 0o700)?,
+            None => create_dir(&data_dir, 0o700)?,
         }
         let started =
             PrivateEtcd::start(self.programs, &data_dir, Startup::Founder(self.founder, self.generation)).await?;
@@ -56,7 +74,8 @@ impl Builder<'_> {
 
     async fn restore(&self, ledger: &Ledger, name: &SnapshotName, data_dir: &Path) -> Result<()> {
         let snapshot = self.scratch.join("snapshot.db");
-        fetch(ledger, name, File::create(&snapshot)?).await?;
+        fetch(ledger, name, CarefulFile(File::create(&snapshot)?, self.scratch.to_owned())).await?;
+        require_room(self.scratch, snapshot.metadata()?.len() + NEW_LOG_SIZE)?;
         let bump = self.first_revision.saturating_sub(facts_of(&snapshot).await?.last_key_revision).max(1);
         // The checksums show only that the file is what was uploaded, not that it was sound then.
         if let Some(damage) = self.programs.find_damage(&snapshot).await? {

@@ -1,14 +1,15 @@
 //! Making snapshots: of a running member, of a stopped member's files, or of a database file.
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 
 use super::{Damaged, archive, verify};
 use crate::cluster::{Generation, Position, SnapshotName};
-use crate::durable::blocking;
-use crate::etcd::{Client, DatabaseFacts, PrivateEtcd, Programs, Startup, copy_member, database_in};
+use crate::durable::{blocking, require_room};
+use crate::etcd::{Client, DataDir, DatabaseFacts, PrivateEtcd, Programs, Startup, copy_member, database_in};
 use crate::store::Ledger;
 
 pub struct Uploader<'a> {
@@ -19,7 +20,14 @@ pub struct Uploader<'a> {
 
 pub(super) async fn facts_of(database: &Path) -> Result<DatabaseFacts> {
     let database = database.to_owned();
-    blocking(move || DatabaseFacts::read(&database).map_err(|error| Damaged(format!("{error:#}")).into())).await
+    // Only what the system refuses is no fault of the file's.
+    let is_hosts_fault = |error: &anyhow::Error| {
+        error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.raw_os_error().is_some() && error.kind() != io::ErrorKind::NotFound)
+    };
+    let read = blocking(move || DatabaseFacts::read(&database)).await;
+    read.map_err(|error| if is_hosts_fault(&error) { error } else { Damaged(format!("{error:#}")).into() })
 }
 
 /// Checks a file from `etcdctl snapshot save` as far as that can be done without etcd.
@@ -33,6 +41,23 @@ pub async fn check_file(path: &Path) -> Result<Position> {
     blocking(move || archive::check_hash(&path)).await.map(|()| position)
 }
 
+/// Saves a running member's snapshot in `scratch`. It must pass through a file, since only that tells its revision.
+pub async fn capture(member: &Client, scratch: &Path) -> Result<PathBuf> {
+    require_room(scratch, member.status().await?.probe.database_size.unsigned_abs())?;
+    let database = scratch.join("snapshot.db");
+    member.save_snapshot(&database).await?;
+    if !archive::has_hash(database.metadata()?.len()) {
+        bail!("etcd's snapshot ended before its SHA-256");
+    }
+    Ok(database)
+}
+
+/// Whether we or a private etcd met a full disk. etcd tells only in words.
+fn lacks_space(error: &anyhow::Error) -> bool {
+    let message = format!("{error:#}").to_lowercase();
+    ["no space left", "quota exceeded"].iter().any(|words| message.contains(words))
+}
+
 impl Uploader<'_> {
     pub async fn file(&self, database: &Path) -> Result<SnapshotName> {
         let name = SnapshotName::new(self.generation, facts_of(database).await?.position, Timestamp::now(), self.node);
@@ -40,24 +65,25 @@ impl Uploader<'_> {
         Ok(name)
     }
 
-    /// The snapshot passes through a file, since only the whole database tells its revision.
-    pub async fn live(&self, member: &Client, scratch: &Path) -> Result<SnapshotName> {
-        let database = scratch.join("snapshot.db");
-        member.save_snapshot(&database).await?;
-        if !archive::has_hash(database.metadata()?.len()) {
-            bail!("etcd's snapshot ended before its SHA-256");
-        }
-        self.file(&database).await
-    }
-
     /// Uploads what a stopped member knew to be committed. None: the store has that already.
-    pub async fn salvage(&self, programs: &Programs, data_dir: &Path, scratch: &Path) -> Result<Option<SnapshotName>> {
-        if let Some(failure) = apply_log(programs, data_dir, scratch).await? {
+    pub async fn salvage(&self, programs: &Programs, data_dir: &DataDir) -> Result<Option<SnapshotName>> {
+        let applied = async {
+            let scratch = data_dir.scratch()?;
+            let failure = apply_log(programs, data_dir.root(), scratch.path()).await?;
+            anyhow::Ok((scratch, failure))
+        };
+        let (copy, failure) = match applied.await {
+            Ok((copy, failure)) => (Some(copy), failure),
+            // The database alone lacks at most its last tenth of a second, which is better than the last snapshot.
+            Err(error) if lacks_space(&error) => (None, Some(format!("{error:#}"))),
+            Err(error) => return Err(error),
+        };
+        if let Some(failure) = failure {
             tracing::warn!(
                 "the log cannot be applied to its end, so the database is taken as far as it got: {failure}"
             );
         }
-        let database = database_in(scratch);
+        let database = database_in(copy.as_ref().map_or(data_dir.root(), |copy| copy.path()));
         let position = facts_of(&database).await?.position;
         if let Some(damage) = programs.find_damage(&database).await? {
             bail!(Damaged(damage));

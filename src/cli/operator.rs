@@ -82,10 +82,12 @@ impl Deployment {
     pub async fn own_record(&self) -> Result<(StoreView, Record)> {
         let (view, _) = self.ledger.view().await?;
         let record = self.usable(&view)?.clone();
+        // On AWS, a host without etcd's directory is an operator's, and its own group says nothing.
+        let has_scope = self.config.asg != Provider::Aws || self.config.etcd.data_dir.exists();
+        let elsewhere = has_scope && self.other_scope(&record).await.is_some();
         ensure!(
-            self.other_scope(&record).await.is_none()
-                && self.config.name.as_ref().is_none_or(|name| *name == record.scope.name),
-            "{} belongs to another deployment, {}; correct the configuration, or take it over with `etcd-warden recover`",
+            !elsewhere && self.config.name.as_ref().is_none_or(|name| *name == record.scope.name),
+            "{} belongs to another deployment, {}; correct the configuration, or run `etcd-warden recover --take-over`",
             self.ledger.store,
             record.scope
         );

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
-use super::ConfigFile;
 use super::operator::{Confirmation, Deployment, POLL, operator, parse_duration, successor, what_nodes_say};
 use super::output::{Progress, show, time};
+use super::{ConfigFile, wrong_call};
 use crate::cluster::Record;
 use crate::plan::{StoreView, operator::Recover};
 
@@ -17,6 +17,9 @@ pub struct Arguments {
     /// A member whose host is gone for good. It must be powered off or fenced first. May be repeated
     #[arg(long, value_name = "NAME")]
     gone: Vec<String>,
+    /// Move the deployment to the group or the hosts that this configuration describes. On AWS, run it on a new node
+    #[arg(long)]
+    take_over: bool,
     #[command(flatten)]
     confirmation: Confirmation,
     /// How long to wait for the cluster to serve
@@ -26,15 +29,26 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     let deployment = Deployment::open(&arguments.file)?;
-    let (view, _) = deployment.ledger.view().await?;
+    let (view, move_to) = if arguments.take_over {
+        let (view, _) = deployment.ledger.view().await?;
+        let scope = deployment.other_scope(deployment.usable(&view)?).await;
+        let nowhere =
+            || anyhow!("--take-over: this host is in the deployment already, or in no group; run it on a new node");
+        (view, Some(scope.ok_or_else(|| wrong_call(nowhere()))?))
+    } else {
+        (deployment.own_record().await?.0, None)
+    };
     let record = deployment.usable(&view)?;
-    let answering = deployment.ask_members(record).await.probes.into_keys().collect();
-    let command =
-        Recover { gone: &arguments.gone, answering: &answering, move_to: deployment.other_scope(record).await };
+    let who_answers = async || deployment.ask_members(record).await.probes.into_keys().collect();
+    let answering = who_answers().await;
+    let command = Recover { gone: &arguments.gone, answering: &answering, move_to };
     let planned = operator().recover(record, &command).map_err(anyhow::Error::msg)?;
     if !arguments.confirmation.agreed(&describe(&view, &planned, &command), record)? {
         return Ok(());
     }
+    // A host may have come back while the operator was reading.
+    let answering = who_answers().await;
+    let command = Recover { answering: &answering, ..command };
     let named = |record: &Record| {
         record
             .members()
@@ -77,16 +91,22 @@ fn describe(view: &StoreView, planned: &Record, command: &Recover) -> Vec<String
         plan.push(format!("Declared gone for good: {}.", command.gone.join(", ")));
         plan.push("Each such host must be powered off or fenced first. If a majority of them still runs, there will be two clusters.".to_owned());
     }
+    if !command.gone.is_empty() && command.answering.is_empty() {
+        plan.push(
+            "No member at all answers from here, so this command cannot tell whether those hosts are down.".to_owned(),
+        );
+    }
     plan.extend(
         command
             .move_to
             .iter()
             .map(|scope| format!("The store passes to the deployment {scope} that this configuration describes.")),
     );
-    let Some(cluster) = planned.cluster.as_ref().filter(|_| planned.recovery_released) else {
+    let Some(cluster) = &planned.cluster else { return plan };
+    if !planned.recovery_released {
         plan.push("The other members can still make a quorum, so nothing is rebuilt and no write is lost.".to_owned());
         return plan;
-    };
+    }
     let survivors: Vec<&str> = cluster.not_lost().map(|member| member.seat.name.as_str()).collect();
     let survivors = if survivors.is_empty() { "none".to_owned() } else { survivors.join(", ") };
     plan.push(format!(

@@ -1,5 +1,7 @@
 //! `etcd-warden snapshot`. `list` and `export` need nothing but the store.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -12,6 +14,7 @@ use super::{ConfigFile, wrong_call};
 use crate::backup::{self, Uploader};
 use crate::cluster::{Catalog, Generation, Snapshot, SnapshotName};
 use crate::plan::StoreView;
+use crate::supervisor::Signals;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -64,6 +67,15 @@ impl From<&Snapshot> for Listed {
 }
 
 pub async fn run(command: Command) -> Result<()> {
+    // Returning, instead of dying, deletes any half-written copy of the database.
+    let mut signals = Signals::install()?;
+    tokio::select! {
+        result = dispatch(command) => result,
+        _ = signals.next_is_stop() => Err(anyhow!("interrupted")),
+    }
+}
+
+async fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Save(file) => save(&Deployment::open(&file)?).await,
         Command::List { file, json } => list(&Deployment::open(&file)?, json).await,
@@ -91,12 +103,14 @@ async fn save(deployment: &Deployment) -> Result<()> {
     let member = answers.quorum.map(|list| list.from).or(furthest).and_then(|id| cluster.member(id));
     let member = member.context("no member answers; run this on a host that can reach etcd's client port")?;
     let client = deployment.dialer.client(&member.seat.endpoint).await?;
-    let scratch = tempfile::tempdir().context("cannot create a temporary folder; set TMPDIR")?;
+    let scratch = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
+    let scratch = scratch.context("cannot create a temporary folder; set TMPDIR")?;
     let uploader = Uploader { ledger: &deployment.ledger, generation: cluster.generation, node: &member.seat.name };
-    show(
-        Progress::during(&format!("taking a snapshot of {}", member.seat.name), uploader.live(&client, scratch.path()))
-            .await?,
-    )
+    let save = async {
+        let captured = backup::capture(&client, scratch.path()).await;
+        uploader.file(&captured.with_context(|| format!("cannot save to {} (TMPDIR)", scratch.path().display()))?).await
+    };
+    show(Progress::during(&format!("taking a snapshot of {}", member.seat.name), save).await?)
 }
 
 fn current_generation(view: &StoreView) -> Option<Generation> {

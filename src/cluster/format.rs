@@ -54,3 +54,33 @@ macro_rules! stored_as_text {
     };
 }
 pub(super) use stored_as_text;
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::cluster::{LocalState, Record, Report};
+
+    fn assert_opens_whole<T: Serialize + DeserializeOwned>(sample: &[u8]) {
+        let written_again = encode(&decode::<T>(sample).unwrap()).unwrap();
+        assert_eq!(
+            serde_json::from_slice::<Value>(&written_again).unwrap(),
+            serde_json::from_slice::<Value>(sample).unwrap()
+        );
+    }
+
+    #[test]
+    fn format_1_opens_whole() {
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/1/store/cluster.json"));
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/1/record-restoring.json"));
+        assert_opens_whole::<Report>(include_bytes!("../../tests/formats/1/store/nodes/a.json"));
+        assert_opens_whole::<LocalState>(include_bytes!("../../tests/formats/1/state.json"));
+    }
+
+    #[test]
+    fn a_newer_format_is_not_garbled() {
+        assert!(matches!(decode::<Record>(br#"{"format": 2}"#), Err(DecodeError::Newer(2))));
+        assert!(matches!(decode::<Record>(br#"{"format": 1}"#), Err(DecodeError::Garbled(_))));
+    }
+}

@@ -71,6 +71,7 @@ pub struct Cluster {
     pub generation: Generation,
     /// etcd's cluster id.
     pub id: Id,
+    pub formed: Timestamp,
     pub first_revision: i64,
     pub origin: Option<Origin>,
     pub members: Vec<Member>,

@@ -156,6 +156,11 @@ impl DataDir {
         Ok(if_found(fs::remove_dir_all(self.ours("aside"))).map(drop)?)
     }
 
+    /// etcd writes its peer certificate without syncing it, and would fail for ever on a torn one.
+    pub fn clear_certificates(&self) -> Result<()> {
+        Ok(if_found(fs::remove_dir_all(self.root.join("fixtures"))).map(drop)?)
+    }
+
     /// Only for what holds no data: the leavings of a first start that failed.
     pub fn clear_member(&self) -> Result<()> {
         Ok(if_found(fs::remove_dir_all(self.member())).map(drop)?)

@@ -120,7 +120,10 @@ pub(super) fn blames_the_host(failure: &str) -> bool {
     let causes = [
         "no space left",
         "disk quota",
-        "memory",
+        "out of memory",
+        "cannot allocate memory",
+        "newosproc",
+        "input/output error",
         "too many open files",
         "permission denied",
         "read-only",
@@ -128,4 +131,18 @@ pub(super) fn blames_the_host(failure: &str) -> bool {
         "file too large",
     ];
     causes.iter().any(|cause| failure.contains(cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_host_is_blamed_only_for_its_own_faults() {
+        let blames = |line| blames_the_host(&failure_in(line).unwrap());
+        assert!(blames("fatal error: runtime: out of memory"));
+        assert!(blames(r#"{"level":"fatal","msg":"failed to save","error":"write 0.wal: input/output error"}"#));
+        assert!(!blames("panic: runtime error: invalid memory address or nil pointer dereference"));
+        assert_eq!(failure_in(r#"{"level":"warn","msg":"panic: not really"}"#), None);
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::memory::Condition;
 use super::situation::Situation;
 use super::{Action, PASS, Rule, StoreView, Task, act};
@@ -25,11 +27,6 @@ pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, clust
         .map_or(PASS, |task| act(Action::Begin(task)))
 }
 
-/// None for a time in the future, which a node with a wrong clock may have written.
-fn age(now: &Situation, snapshot: &Snapshot) -> Option<Duration> {
-    now.seen.time.duration_since(snapshot.name.time).try_into().ok()
-}
-
 fn is_due(now: &Situation, store: &StoreView, cluster: &Cluster) -> bool {
     let interval = now.settings.snapshot_interval;
     let mut usable = store.catalog.of(cluster.generation).filter(|snapshot| !now.memory.is_damaged(snapshot, false));
@@ -46,15 +43,19 @@ fn retention(now: &Situation, store: &StoreView, record: &Record, cluster: &Clus
     let ttl = now.settings.snapshot_ttl;
     let undamaged = store.catalog.of(cluster.generation).filter(|snapshot| !now.memory.is_damaged(snapshot, false));
     let kept: Vec<&Snapshot> = undamaged.take(ALWAYS_KEPT).collect();
-    let expired: Vec<Snapshot> = store
-        .catalog
-        .snapshots
-        .iter()
-        .filter(|snapshot| {
-            !kept.is_empty() && !kept.contains(snapshot) && age(now, snapshot).is_some_and(|age| age > ttl)
-        })
-        .cloned()
-        .collect();
+    let has_expired =
+        |time: Timestamp| Duration::try_from(now.seen.time.duration_since(time)).is_ok_and(|age| age > ttl);
+    // An earlier generation's last state is what undoes a restore, however long ago its snapshot was taken.
+    let undoes = |snapshot: &Snapshot| {
+        let generation = snapshot.name.generation;
+        generation != cluster.generation
+            && !has_expired(cluster.formed)
+            && store.catalog.of(generation).next() == Some(snapshot)
+    };
+    let expendable = |snapshot: &&Snapshot| {
+        !kept.is_empty() && !kept.contains(snapshot) && has_expired(snapshot.name.time) && !undoes(snapshot)
+    };
+    let expired: Vec<Snapshot> = store.catalog.snapshots.iter().filter(expendable).cloned().collect();
     // Nothing goes until what stays has been read back whole.
     if let Some(unverified) = kept.iter().find(|snapshot| !expired.is_empty() && !now.memory.sound.contains(snapshot)) {
         return Some(Task::Verify((*unverified).clone()));

@@ -141,6 +141,7 @@ fn commit(
         next.cluster = Some(Cluster {
             generation: claim.generation,
             id: data.cluster,
+            formed: now.seen.time,
             first_revision: claim.first_revision,
             origin,
             members: vec![founder],

@@ -16,6 +16,9 @@ const LONGEST_CATCH_UP: Duration = Duration::from_secs(30 * 60);
 /// A join in which nothing happens for this long is given up, unless `unhealthy-member-ttl` is shorter still.
 const STALLED_AFTER: Duration = Duration::from_secs(30);
 
+/// How long a removal is left to the node that recorded it.
+const OPENERS_TURN: Duration = Duration::from_secs(2);
+
 /// Closes the changes that etcd has applied, and takes over those that were made by hand.
 pub(super) fn copy_from_etcd(now: &Situation, record: &Record, cluster: &Cluster) -> Rule {
     let mut next = cluster.clone();
@@ -176,6 +179,11 @@ impl Membership<'_> {
         let Some(member) = unfinished.find(|member| self.can_spare(member.id)) else {
             return PASS;
         };
+        // raft drops a change while another is pending, and etcd then leaves its sender waiting for seconds.
+        let opened_here = self.record.event.by == self.now.seen.me.name;
+        if !opened_here && self.now.memory.held(&Condition::RecordAt(self.record.sequence)) < OPENERS_TURN {
+            return PASS;
+        }
         if self.now.leader() != Some(member.id) {
             return self.ask(Change::Remove(member.id));
         }

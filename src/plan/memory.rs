@@ -13,12 +13,17 @@ const LONGEST_GAP: Duration = Duration::from_secs(20);
 const STABLE_AFTER: Duration = Duration::from_secs(30);
 /// After this many failures in a row, nobody waits for a task any longer.
 pub(super) const ATTEMPTS: u32 = 3;
+/// etcdutl shows no progress, so a running task counts as progress until it has run for this long.
+const LONGEST_WORK: Duration = Duration::from_secs(30 * 60);
 const ETCD: &str = "etcd";
+const SALVAGE: &str = "salvage";
 
 /// Something whose duration matters. Its timer restarts whenever an observation does not show it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Condition {
     EtcdUp,
+    /// A task that others wait for is running.
+    Working,
     NoQuorum,
     /// The record allows a voter set without a quorum, and the members, though all up, do not elect a leader.
     Stalemate,
@@ -63,6 +68,8 @@ pub struct Memory {
     pub(super) data_damage: Option<Option<String>>,
     /// The store has had what `member/` holds since etcd last ran.
     pub(super) salvaged: bool,
+    /// Why nothing can be had from `member/`.
+    pub(super) unsalvageable: Option<String>,
     pub(super) rehearsal: Option<Rehearsal>,
     /// Our etcd's files are gone, and the store has been offered what it still held in memory.
     pub(super) rescued: bool,
@@ -85,7 +92,7 @@ impl Memory {
         let gap = seen.uptime.saturating_sub(self.uptime).min(LONGEST_GAP);
         let held_for = |condition: &Condition| self.timers.get(condition).map_or(Duration::ZERO, |held| *held + gap);
         self.timers = conditions.into_iter().map(|condition| (condition.clone(), held_for(&condition))).collect();
-        if seen.task.as_ref().is_some_and(|task| task.is_exclusive() && self.failures_of(task.label()) < ATTEMPTS) {
+        if self.timers.get(&Condition::Working).is_some_and(|held| *held < LONGEST_WORK) || self.is_retrying_upload() {
             self.progress = self.progress.max(seen.uptime.as_secs());
         }
         self.uptime = seen.uptime;
@@ -112,18 +119,17 @@ impl Memory {
         self.failures.remove(action.label());
         match (action, damage) {
             (Action::StartEtcd(_), _) => {
-                (self.salvaged, self.rescued, self.data_damage) = (false, false, None);
-                self.failures.remove("salvage");
+                (self.salvaged, self.rescued, self.data_damage, self.unsalvageable) = (false, false, None, None);
+                self.failures.remove(SALVAGE);
                 self.timers.remove(&Condition::EtcdUp);
             }
             (Action::SetAside { .. }, _) => {
-                (self.salvaged, self.data_damage) = (false, None);
+                (self.salvaged, self.data_damage, self.unsalvageable) = (false, None, None);
                 self.failures.clear();
             }
             (Action::Begin(Task::Snapshot(..)), _) => self.rescued = !self.timers.contains_key(&Condition::EtcdUp),
-            (Action::Begin(Task::Salvage(_)), None) => self.salvaged = true,
-            (Action::Begin(task @ Task::Salvage(_)), Some(error)) => {
-                self.failures.insert(task.label(), Failure { count: ATTEMPTS, at: self.uptime, error });
+            (Action::Begin(Task::Salvage(_)), damage) => {
+                (self.salvaged, self.unsalvageable) = (damage.is_none(), damage)
             }
             (Action::Begin(Task::CheckData), damage) => self.data_damage = Some(damage),
             (Action::Begin(Task::Build(claim, _)), Some(_)) => self.damaged.extend(claim.source.clone()),
@@ -154,14 +160,22 @@ impl Memory {
 
     fn note_failure(&mut self, action: &Action, error: &str) {
         self.count_failure(action.label(), error);
+        let gives_up = self.failures_of(action.label()) >= ATTEMPTS;
         match action {
-            Action::Begin(Task::Rehearse(request)) if self.failures_of(action.label()) >= ATTEMPTS => {
+            Action::Begin(Task::Rehearse(request)) if gives_up => {
                 self.rehearsal = Some(Rehearsal { request: request.id, error: Some(error.to_owned()) });
                 self.failures.remove(action.label());
             }
-            Action::Begin(Task::Snapshot(..)) => self.rescued = !self.timers.contains_key(&Condition::EtcdUp),
+            Action::Begin(Task::Snapshot(..)) if gives_up => {
+                self.rescued = !self.timers.contains_key(&Condition::EtcdUp)
+            }
             _ => {}
         }
+    }
+
+    /// A survivor whose upload fails still has the data, so recovery waits for it.
+    fn is_retrying_upload(&self) -> bool {
+        self.failures.contains_key(SALVAGE) && !self.timers.contains_key(&Condition::Working)
     }
 
     fn count_failure(&mut self, label: &'static str, error: &str) {
@@ -216,6 +230,10 @@ fn conditions(now: &Situation) -> Vec<Condition> {
     if now.own_probe().is_some() && now.has_whole_data() && now.data().map(|data| data.member) == seen.running {
         conditions.push(Condition::EtcdUp);
     }
+    let is_awaited = |task: &Task| {
+        matches!(task, Task::Salvage(_)) || task.is_exclusive() && now.memory.failures_of(task.label()) < ATTEMPTS
+    };
+    conditions.extend(seen.task.as_ref().is_some_and(is_awaited).then_some(Condition::Working));
     if let Ok(fleet) = &seen.fleet {
         conditions.extend(fleet.instance(&seen.me.name).is_none().then_some(Condition::Unlisted));
         let forgotten = fleet.fates.iter().filter(|(_, fate)| **fate == Fate::Forgotten);

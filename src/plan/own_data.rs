@@ -61,7 +61,12 @@ fn stop_if_barred(now: &Situation, disk: &Disk) -> Rule {
 
 /// Files that were deleted under a running etcd live on while it does, and may be the last copy.
 fn rescue(now: &Situation) -> Rule {
-    let Some(record) = now.trusted().filter(|_| now.own_probe().is_some() && !now.memory.rescued) else { return PASS };
+    let record = match &now.standing {
+        _ if now.own_probe().is_none() || now.memory.rescued => return PASS,
+        Standing::Trusted(_, record) => *record,
+        Standing::Unknown(reason) => return wait(reason.clone()),
+        Standing::Doubted(_) | Standing::OutOfScope(_) => return PASS,
+    };
     // The files no longer say which generation it belongs to, and under another's name its data would be restored.
     let cluster =
         record.cluster.as_ref().filter(|cluster| now.seen.running.is_some_and(|id| cluster.member(id).is_some()));
@@ -186,14 +191,16 @@ fn wind_up(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -> Rul
     let current = record.generation() == Some(data.generation);
     let quorum_has_it = current && record.phase == Phase::Active && now.seen.quorum.is_some();
     let unsaved = !data.uploaded && !quorum_has_it && disk.files != Files::Missing;
-    let salvage = Task::Salvage(data.generation);
-    if unsaved && now.memory.failures_of(salvage.label()) < ATTEMPTS {
-        return now.begin(salvage);
-    }
-    // The record hears of the loss first, while the reason is still at hand.
     let still_counts = record.cluster.as_ref().filter(|_| current).is_some_and(|cluster| {
         cluster.not_lost().any(|member| member.id == data.member && now.answers_for(cluster, member))
     });
+    // A member's data may be the newest there is: only damage, or an operator's word that it is gone, ends the attempts.
+    let salvage = Task::Salvage(data.generation);
+    let keeps_trying = still_counts || now.memory.failures_of(salvage.label()) < ATTEMPTS;
+    if unsaved && now.memory.unsalvageable.is_none() && keeps_trying {
+        return now.begin(salvage);
+    }
+    // The record hears of the loss first, while the reason is still at hand.
     if still_counts || record.paused && current {
         return PASS;
     }
@@ -234,8 +241,10 @@ pub(super) fn shut_down(now: &Situation) -> Rule {
     if others_have_it || now.memory.salvaged {
         return exit(None);
     }
+    if let Some(damage) = &now.memory.unsalvageable {
+        return not_uploaded(damage);
+    }
     let salvage = Task::Salvage(data.generation);
-
     match &now.standing {
         _ if now.seen.task.as_ref() == Some(&salvage) => wait(Wait::Busy(salvage)),
         _ if now.memory.failures_of(salvage.label()) >= ATTEMPTS => {

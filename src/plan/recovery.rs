@@ -1,9 +1,14 @@
 //! The end of a generation: by proof that its quorum is lost, or at an operator's request.
 
+use std::time::Duration;
+
 use super::memory::Condition;
 use super::situation::Situation;
 use super::{Action, PASS, Rule, StoreView, Task, Wait, act, formation, wait};
 use crate::cluster::{Cluster, EventKind, Holding, Member, Phase, Record, Report, Role};
+
+/// Every start and every change of leader passes through a moment without a quorum, which calls for no operator.
+const USUAL_ELECTION: Duration = Duration::from_secs(5);
 
 fn names<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<String> {
     members.map(|member| member.seat.name.clone()).collect()
@@ -16,6 +21,9 @@ pub(super) fn without_quorum(now: &Situation, record: &Record, cluster: &Cluster
         give_up_own_vote(now, record, cluster)?;
         if let Some(failure) = now.memory.etcd_failure().filter(|_| now.seen.running.is_none()) {
             return wait(Wait::BackingOff { after: failure.error.clone() });
+        }
+        if now.memory.held(&Condition::NoQuorum) < USUAL_ELECTION {
+            return wait(Wait::Election);
         }
         return wait(Wait::NoQuorum { silent: names(cluster.not_lost().filter(|member| !answers(member))) });
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::memory::Condition;
 use super::situation::{Situation, age, all_reports};
 use super::{Action, Fleet, PASS, Rule, StoreView, Stored, Wait, act, formation, membership, wait};
-use crate::cluster::{EventKind, Holding, Phase, Record, Report, majority};
+use crate::cluster::{Cluster, EventKind, Holding, Phase, Record, Report, Role, majority};
 
 /// A node that has just started needs a moment to write its first report.
 const UNSHARED_FOR: Duration = Duration::from_secs(10);
@@ -46,6 +46,7 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
             record.cluster.as_mut().filter(|cluster| now.held.and_then(Record::generation) == Some(cluster.generation))
         {
             membership::merge(now, cluster, list);
+            most_share_this_store(now, cluster)?;
             return repaired(record, "the live cluster");
         }
     }
@@ -78,7 +79,19 @@ fn hear_from_all(now: &Situation, fleet: &Fleet) -> Rule {
         return wait(Wait::Instances { present, needed });
     }
     let others = fleet.instances.iter().map(|instance| &instance.name).filter(|name| **name != now.seen.me.name);
-    let unheard = others.filter(|name| now.fresh_report(name).is_none_or(|report| report.data == Holding::Unknown));
+    wait_for(now, others.filter(|name| now.fresh_report(name).is_none_or(|report| report.data == Holding::Unknown)))
+}
+
+/// A node that looks at the wrong store finds no record there either. A second record would let it act alone.
+fn most_share_this_store(now: &Situation, cluster: &Cluster) -> Rule {
+    let voters = cluster.not_lost().filter(|member| member.role != Role::Learner && member.boot.is_some());
+    let names: Vec<&String> = voters.map(|member| &member.seat.name).collect();
+    let unheard =
+        || names.iter().copied().filter(|name| **name != now.seen.me.name && now.fresh_report(name).is_none());
+    if names.len() - unheard().count() >= majority(names.len()) { PASS } else { wait_for(now, unheard()) }
+}
+
+fn wait_for<'a>(now: &Situation, unheard: impl Iterator<Item = &'a String>) -> Rule {
     let (unshared, silent): (Vec<_>, Vec<_>) =
         unheard.cloned().partition(|name| now.memory.held(&Condition::Unshared(name.clone())) >= UNSHARED_FOR);
     if !unshared.is_empty() {

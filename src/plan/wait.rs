@@ -25,6 +25,7 @@ pub enum Wait {
     Claim { by: String },
     Survivors(Vec<String>),
     VotersToStop(Vec<String>),
+    Election,
     NoQuorum { silent: Vec<String> },
     Unsupervised(Vec<String>),
     Release,
@@ -59,6 +60,7 @@ impl Wait {
             Wait::Claim { .. } => "awaiting-claim",
             Wait::Survivors(_) => "awaiting-survivors",
             Wait::VotersToStop(_) => "awaiting-stop",
+            Wait::Election => "awaiting-election",
             Wait::NoQuorum { .. } => "no-quorum",
             Wait::Unsupervised(_) => "unsupervised-voters",
             Wait::Release => "awaiting-operator",
@@ -103,7 +105,7 @@ impl fmt::Display for Wait {
                 } else {
                     write!(f, "the store belongs to the deployment {theirs}, and this is {ours}")?;
                 }
-                write!(f, "; give each its own store or prefix, or take it over with `etcd-warden recover`")
+                write!(f, "; give each its own store or prefix, or take it over with `etcd-warden recover --take-over`")
             }
             Wait::SeparateStores(nodes) => write!(
                 f,
@@ -119,12 +121,17 @@ impl fmt::Display for Wait {
             Wait::Repair { by } => write!(f, "the record is missing, garbled or old: waiting for {by} to repair it"),
             Wait::NothingToRestore(why) => write!(f, "refusing to start empty: {why}"),
             Wait::Claim { by } => write!(f, "waiting for {by} to form the next generation"),
-            Wait::Survivors(nodes) => write!(f, "waiting for {} to upload what survives", nodes.join(", ")),
+            Wait::Survivors(nodes) => write!(
+                f,
+                "waiting for {} to upload what survives; to go on without one, run `etcd-warden recover --gone NAME`",
+                nodes.join(", ")
+            ),
             Wait::VotersToStop(nodes) => write!(
                 f,
                 "restoring: waiting for {} to stop; for a host that is gone for good, run `etcd-warden recover --gone NAME`",
                 nodes.join(", ")
             ),
+            Wait::Election => write!(f, "waiting for etcd to elect a leader"),
             Wait::NoQuorum { silent } if silent.is_empty() => write!(f, "no quorum, though every member answers"),
             Wait::NoQuorum { silent } => write!(
                 f,

@@ -107,16 +107,16 @@ fn fixed_seeds() {
 #[test]
 fn seeds_that_found_bugs() {
     let seeds = [
-        1167,   // a rescue was repeated for ever
-        2126,   // a rescue was filed under a later generation
-        2299,   // a new learner ran on without its files
-        40,     // a deployment that never formed could not be moved
-        1472,   // a survivor's crash loop held off recovery
-        7903,   // a claimant's crash loop kept its claim
-        278,    // a stop on an unreadable disk passed for clean
-        74895,  // a late mount counted as a stalemate
-        50415,  // a promotion was closed before its member knew of it
-        117812, // a removal was closed before most voters knew of it
+        1167,    // a rescue was repeated for ever
+        2126,    // a rescue was filed under a later generation
+        2299,    // a new learner ran on without its files
+        40,      // a deployment that never formed could not be moved
+        1472,    // a survivor's crash loop held off recovery
+        7903,    // a claimant's crash loop kept its claim
+        278,     // a stop on an unreadable disk passed for clean
+        74895,   // a late mount counted as a stalemate
+        50415,   // a promotion was closed before its member knew of it
+        117_812, // a removal was closed before most voters knew of it
     ];
     let mut summary = Summary::default();
     seeds.into_iter().for_each(|seed| summary.run(seed));

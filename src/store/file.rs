@@ -77,11 +77,22 @@ fn read(path: &Path) -> Result<Option<Document>> {
     Ok(Some(Document { tag: hex::encode(Sha256::digest(&bytes)), bytes }))
 }
 
+/// What an operator writes as root must stay usable by the supervisors, so it goes to whoever owns the store.
+fn hand_over(root: &Path, created: &Path) {
+    if let (true, Ok(store)) = (rustix::process::geteuid().is_root(), root.metadata()) {
+        // A network file system may refuse, and then decides the owner itself.
+        let _ = std::os::unix::fs::lchown(created, Some(store.uid()), Some(store.gid()));
+    }
+}
+
 /// Like `mkdir -p`, except that it never creates the root.
 fn create_folders(root: &Path, folder: &Path) -> Result<()> {
     if let Some(parent) = folder.parent().filter(|_| folder != root) {
         create_folders(root, parent)?;
-        durable::create_dir(folder, 0o770)?;
+        if !folder.is_dir() {
+            durable::create_dir(folder, 0o770)?;
+            hand_over(root, folder);
+        }
     }
     Ok(())
 }
@@ -90,7 +101,9 @@ fn begin_file(root: &Path) -> Result<NamedTempFile> {
     let folder = root.join(PARTIAL_FOLDER);
     create_folders(root, &folder)?;
     let permissions = fs::Permissions::from_mode(0o660);
-    Ok(tempfile::Builder::new().prefix(PARTIAL_PREFIX).permissions(permissions).tempfile_in(folder)?)
+    let file = tempfile::Builder::new().prefix(PARTIAL_PREFIX).permissions(permissions).tempfile_in(folder)?;
+    hand_over(root, file.path());
+    Ok(file)
 }
 
 fn finish_file(root: &Path, file: NamedTempFile, path: &Path) -> Result<()> {
@@ -113,6 +126,7 @@ fn sweep_partial_files(root: &Path) {
 
 fn lock(root: &Path) -> Result<File> {
     let file = File::options().create(true).append(true).open(root.join(LOCK_FILE))?;
+    hand_over(root, &root.join(LOCK_FILE));
     let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
         match file.try_lock() {

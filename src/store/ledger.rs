@@ -1,7 +1,7 @@
 //! The store's documents, typed: the record, the reports, the catalogue of backups and the history.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -142,13 +142,14 @@ impl Ledger {
     /// Some S3-compatible servers accept a precondition and ignore it, which would let two clusters form.
     async fn check_conditional_writes(&self) -> Result<()> {
         let check = || async {
-            let key = format!("checks/{:016x}", fastrand::u64(..));
-            let put = async |body: &str, precondition| self.store.put(&key, body.into(), precondition).await;
+            static KEY: LazyLock<String> = LazyLock::new(|| format!("checks/{:016x}", fastrand::u64(..)));
+            let key = &*KEY;
+            let put = async |body: &str, precondition| self.store.put(key, body.into(), precondition).await;
             let tag = async || {
-                anyhow::Ok(self.store.get(&key).await?.context("an object that was just written is missing")?.tag)
+                anyhow::Ok(self.store.get(key).await?.context("an object that was just written is missing")?.tag)
             };
             let probe = async {
-                let _ = put("first", Precondition::Absent).await?;
+                let _ = put("first", Precondition::None).await?;
                 let first = Precondition::Tag(tag().await?);
                 let _ = put("second", first.clone()).await?;
                 let second = Precondition::Tag(tag().await?);
@@ -158,11 +159,11 @@ impl Ledger {
                         && put("fourth", Precondition::Absent).await? == Written::Conflict,
                 )
             };
-            let honoured = probe.await?;
+            let honoured = probe.await;
             // A store that refuses deletes is usable all the same.
-            let _ = self.store.delete(&key).await;
+            let _ = self.store.delete(key).await;
             ensure!(
-                honoured,
+                honoured?,
                 "{} ignores conditional writes (If-Match, If-None-Match), so it cannot keep two clusters from forming; upgrade it, or use another",
                 self.store
             );

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::{RequestChecksumCalculation, ResponseChecksumValidation, StalledStreamProtectionConfig};
 use aws_sdk_s3::error::ProvideErrorMetadata;
+use aws_sdk_s3::operation::abort_multipart_upload::builders::AbortMultipartUploadFluentBuilder;
 use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use aws_sdk_s3::primitives::ByteStream;
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
@@ -98,6 +99,17 @@ impl S3Store {
 impl fmt::Display for S3Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "s3://{}/{}", self.config.bucket, self.config.prefix)
+    }
+}
+
+/// Aborts an upload whose task is cancelled. Parts that escape this are left to the bucket's lifecycle rule.
+struct Unfinished(Option<AbortMultipartUploadFluentBuilder>);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if let (Some(abort), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(abort.send());
+        }
     }
 }
 
@@ -204,16 +216,11 @@ impl Store for S3Store {
         let client = self.client().await?;
         let begun = client.create_multipart_upload().bucket(&self.config.bucket).key(self.path(key)).send().await;
         let upload = begun.map_err(explain).with_context(|| self.cannot("write", key))?.upload_id.unwrap_or_default();
+        let abort = client.abort_multipart_upload().bucket(&self.config.bucket).key(self.path(key)).upload_id(&upload);
+        let mut unfinished = Unfinished(Some(abort));
         let result = self.upload_parts(key, &upload, stream::iter([Ok(first)]).chain(rest).boxed()).await;
-        if result.is_err() {
-            // Should this fail too, the parts stay unlisted until the bucket's lifecycle rule removes them.
-            let _ = client
-                .abort_multipart_upload()
-                .bucket(&self.config.bucket)
-                .key(self.path(key))
-                .upload_id(upload)
-                .send()
-                .await;
+        if let (Some(abort), Err(_)) = (unfinished.0.take(), &result) {
+            let _ = abort.send().await;
         }
         result.with_context(|| self.cannot("write", key))
     }

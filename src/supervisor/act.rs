@@ -66,6 +66,7 @@ impl Supervisor {
         if launch.join.is_some() {
             self.on_disk(DataDir::clear_member).await?;
         }
+        self.on_disk(DataDir::clear_certificates).await?;
         let flags = Flags { config: &self.node.config.etcd, me: &seen.me, bind: self.node.bind };
         let process = Process::spawn(
             flags.command(&self.node.programs, launch),

@@ -66,11 +66,12 @@ impl Narrator {
     fn log(&mut self, step: &Step) {
         let sentence = step.to_string();
         match step {
-            // A swap is told once it has won, and a failure by whoever prints the error.
-            Step::Act(Action::Swap(_)) | Step::Exit(Some(_)) => {}
-            // Routine, or said already.
+            // Whoever prints the error tells this.
+            Step::Exit(Some(_)) => {}
+            // Routine, or said already. A swap is told once it has won.
             Step::Act(
-                Action::SaveState(_)
+                Action::Swap(_)
+                | Action::SaveState(_)
                 | Action::CopyRecord(_)
                 | Action::Begin(Task::Snapshot(..) | Task::Verify(_) | Task::Expire(..)),
             )

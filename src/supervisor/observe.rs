@@ -75,14 +75,20 @@ impl Observer {
         let state = disk.as_ref().ok().and_then(|disk| disk.state.as_ref());
         let data = state.and_then(|state| state.data.as_ref());
         let could_start = look.running.is_none()
+            && !look.stopping
             && disk.as_ref().is_ok_and(|disk| disk.files == Files::Whole)
             && data.is_some_and(|data| data.retired.is_none() && !data.provisional);
-        let brief = look.stopping || could_start && !self.cut_short;
-        let (store, version) = match self.store(look.glance, if brief { BRIEF_TIMEOUT } else { TIMEOUT }).await {
-            Ok((view, version)) => (Ok(view), Some(version)),
-            Err(error) => (Err(error), None),
+        let ledger = &self.node.ledger;
+        let reachable =
+            if could_start { fact(BRIEF_TIMEOUT, &ledger.store, ledger.record()).await.map(drop) } else { Ok(()) };
+        let store = match reachable {
+            // etcd's start waits for a store that answers, but not for one that does not.
+            Err(error) if !self.cut_short => Err(error),
+            _ => self.store(look.glance, if look.stopping { BRIEF_TIMEOUT } else { TIMEOUT }).await,
         };
-        self.cut_short = brief && store.is_err();
+        self.cut_short = could_start && !self.cut_short && store.is_err();
+        let version = store.as_ref().ok().map(|(_, version)| version.clone());
+        let store = store.map(|(view, _)| view);
 
         let (stored, held) = (store.as_ref().ok().and_then(|store| store.record.valid()), memory.newest_record(state));
         let cluster = plan::cluster_to_observe(stored, held, data.is_some());
@@ -102,6 +108,11 @@ impl Observer {
         let (etcd, statuses) = tokio::join!(ask_members(&self.node.dialer, asked, own), self.peers.statuses(others));
         let live: BTreeMap<String, Report> =
             statuses.into_iter().filter_map(|(name, status)| Some((name, status.report?))).collect();
+
+        // On its first start, etcd may have written its files since we looked, and must not seem to have lost them.
+        let answers = look.running.is_some_and(|member| etcd.probes.contains_key(&member));
+        let lacks_files = disk.as_ref().is_ok_and(|disk| disk.files != Files::Whole);
+        let disk = if answers && lacks_files { self.disk().await } else { disk };
 
         let first_boot = store.is_ok() && stored.is_none_or(|record: &Record| record.phase == Phase::Forming);
         let external = match &self.node.external {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::Node;
 use crate::backup::{self, Builder, Damaged, Uploader};
@@ -25,14 +25,18 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<()> {
     match task {
         Task::Snapshot(generation, record) => {
             let member = node.dialer.client(&me.endpoint).await?;
-            // A stream that was damaged on its way says nothing about the next one.
-            let uploaded = uploader(generation).live(&member, data_dir.scratch()?.path()).await;
-            let name = uploaded.map_err(|error| anyhow::anyhow!("{error:#}"))?;
+            let scratch = data_dir.scratch()?;
+            let database = backup::capture(&member, scratch.path()).await?;
+            // A corrupt database would pass every checksum, and in time push the sound snapshots out.
+            if let Some(damage) = programs.find_damage(&database).await? {
+                bail!("this member's database is corrupt, and is not backed up: {damage}");
+            }
+            let name = uploader(generation).file(&database).await.map_err(worth_retrying)?;
             tracing::debug!("saved {name}");
             ledger.copy_record(&record).await
         }
         Task::Salvage(generation) => {
-            match uploader(generation).salvage(programs, data_dir.root(), data_dir.scratch()?.path()).await? {
+            match uploader(generation).salvage(programs, data_dir).await? {
                 Some(name) => tracing::info!("saved {name}"),
                 None => tracing::info!("the store already has all that this node holds"),
             }
@@ -61,6 +65,11 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<()> {
     }
 }
 
+/// Damage in a file that we have just made says nothing about its source, or about the next attempt.
+fn worth_retrying(error: anyhow::Error) -> anyhow::Error {
+    anyhow!("{error:#}")
+}
+
 async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record) -> Result<()> {
     let source = match &claim.source {
         Some(source) if source.external => {
@@ -74,9 +83,8 @@ async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record) -> Result<
     let builder =
         Builder { programs: &node.programs, scratch: scratch.path(), founder: me, generation, first_revision };
     let (built, data) = builder.build(source).await?;
-    // From here on, damage would be in our own work and not in the source.
-    let uploaded = Uploader { ledger: &node.ledger, generation, node: &me.name }.file(&database_in(&built)).await;
-    uploaded.map_err(|error| anyhow::anyhow!("{error:#}"))?;
+    let uploader = Uploader { ledger: &node.ledger, generation, node: &me.name };
+    uploader.file(&database_in(&built)).await.map_err(worth_retrying)?;
     let (data_dir, state) = (node.data_dir.clone(), LocalState { owner: me.clone(), record, data: Some(data) });
     blocking(move || data_dir.install(&built, &state).map(|()| drop(scratch))).await
 }

@@ -1,1 +1,109 @@
+//! Random faults from a seed, under concurrent clients whose history is checked. `make soak` runs it for longer.
 
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::harness::node::{children_of, kill, stop};
+use crate::harness::s3_proxy::Fault;
+use crate::harness::{Clients, Platform, Site};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Trouble {
+    Kill,
+    Stop,
+    KillEtcd,
+    Freeze,
+    Wipe,
+    Partition,
+    StoreOutage,
+    LoseRecord,
+}
+
+fn setting(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |value| value.parse().unwrap())
+}
+
+async fn inflict(site: &Site, trouble: Trouble, random: &mut fastrand::Rng) {
+    let mut victims = site.nodes.clone();
+    random.shuffle(&mut victims);
+    victims.truncate(random.choice([1, 1, 1, 2, 2, 3]).unwrap());
+    let lasts = tokio::time::sleep(Duration::from_millis(random.u64(..12_000)));
+    eprintln!("{trouble:?} on {:?}", victims.iter().map(|node| &node.name).collect::<Vec<_>>());
+    let etcds = || victims.iter().flat_map(|node| children_of(node.pid().unwrap())).collect::<Vec<_>>();
+    // A child may have ended since it was listed.
+    let send = |pids: &[u32], signal| {
+        pids.iter().for_each(|pid| {
+            _ = rustix::process::kill_process(rustix::process::Pid::from_raw(*pid as i32).unwrap(), signal)
+        })
+    };
+    match trouble {
+        Trouble::Kill => kill(&victims).await,
+        Trouble::Stop => stop(&victims).await,
+        Trouble::KillEtcd => send(&etcds(), Signal::KILL),
+        Trouble::Wipe => site.wipe_and_restart(&victims).await,
+        Trouble::StoreOutage => {
+            site.store.fail(random.choice([Fault::Answer(500), Fault::Hang, Fault::LoseAnswers]).unwrap())
+        }
+        Trouble::LoseRecord => site.store.delete("cluster.json").await,
+        Trouble::Partition => {
+            for (victim, other) in
+                victims.iter().flat_map(|victim| site.others(victim).into_iter().map(move |other| (victim, other)))
+            {
+                site.network.cut(&victim.address, &other.address).await;
+            }
+        }
+        Trouble::Freeze => {
+            let frozen = if random.bool() { etcds() } else { victims.iter().map(|node| node.pid().unwrap()).collect() };
+            send(&frozen, Signal::STOP);
+            lasts.await;
+            return send(&frozen, Signal::CONT);
+        }
+    }
+    lasts.await;
+    site.network.heal().await;
+    site.store.mend();
+    site.start_all();
+    for node in &site.nodes {
+        crate::harness::until("the supervisor is up", async || !node.status().await.is_null()).await;
+    }
+}
+
+#[tokio::test]
+async fn random_faults_lose_nothing_that_is_not_reported() {
+    let (seed, span) = (setting("WARDEN_SOAK_SEED", 1), Duration::from_secs(setting("WARDEN_SOAK_SECONDS", 40)));
+    eprintln!("seed {seed}");
+    let platform =
+        if std::env::var_os("WARDEN_TEST_ISOLATED").is_some() { Platform::Partitionable } else { Platform::StaticOnS3 };
+    let settings =
+        json!({"unhealthy-member-ttl": "8s", "recovery": {"wait": "8s"}, "snapshot": {"interval": "5s", "ttl": "1m"}});
+    let site = Site::running_with(platform, 3, settings).await;
+    let (clients, mut random, started) =
+        (Clients::start_several(&site, 4), fastrand::Rng::with_seed(seed), Instant::now());
+
+    let (mut counts, mut settled, mut wiped) = (BTreeMap::new(), site.healthy().await, false);
+    while started.elapsed() < span {
+        use Trouble::*;
+        let trouble =
+            random.choice([Kill, Stop, KillEtcd, Freeze, Wipe, Wipe, Partition, StoreOutage, LoseRecord]).unwrap();
+        inflict(&site, trouble, &mut random).await;
+        *counts.entry(trouble).or_insert(0) += 1;
+        wiped |= trouble == Wipe;
+        // Otherwise the next fault meets a cluster that is still healing.
+        if random.bool() {
+            let now = site.healthy().await;
+            assert!(wiped || now == settled, "the cluster was rebuilt though it kept its disks");
+            (settled, wiped) = (now, false);
+        }
+    }
+
+    let generation = site.healthy().await.generation;
+    let acknowledged = clients.acknowledged();
+    let lost = clients.assert_only_reported_loss(&site).await;
+    site.assert_members_agree().await;
+    eprintln!(
+        "{counts:?}: {generation} generations, {acknowledged} acknowledged writes, {lost} of them within reported losses"
+    );
+}

@@ -45,13 +45,20 @@ impl Network {
         let number = NEXT_SUBNET.fetch_add(1, Ordering::Relaxed);
         let (subnet, bridge) = (format!("198.18.{number}"), format!("site{number}"));
         succeed(system("ip"), &format!("link add {bridge} up address 02:00:00:00:00:01 type bridge")).await;
-        succeed(system("ip"), &format!("address add {subnet}.1/24 dev {bridge}")).await;
+        for host in [1, 2] {
+            succeed(system("ip"), &format!("address add {subnet}.{host}/24 dev {bridge}")).await;
+        }
         Network { subnet, bridge: Some(bridge), hosts: BTreeMap::new() }
     }
 
     /// Where the test's own servers listen.
     pub fn gateway(&self) -> String {
         format!("{}.1", self.subnet)
+    }
+
+    /// The store has an address of its own, so that a host can lose it and still be reached by the test.
+    pub fn store(&self) -> String {
+        format!("{}.2", self.subnet)
     }
 
     pub async fn add_host(&mut self, number: usize) -> String {

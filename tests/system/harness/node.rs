@@ -74,7 +74,7 @@ impl Node {
         String::from_utf8_lossy(&fs::read(self.folder.join("log")).unwrap_or_default()).into_owned()
     }
 
-    pub(super) fn spawn(&self, mut command: Command) {
+    pub fn spawn(&self, mut command: Command) {
         let log = File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
         self.adopt(command.stderr(log).spawn().unwrap());
     }

@@ -106,7 +106,7 @@ impl Site {
             Objects::Files(folder.path().join("store"))
         } else {
             let bucket = Bucket::start(&network.gateway()).await;
-            let proxy = S3Proxy::start(&network.gateway(), &bucket.url).await;
+            let proxy = S3Proxy::start(&network.store(), &bucket.url).await;
             Objects::S3(Box::new(bucket), proxy)
         };
         let cloud = if platform == Platform::Aws { Some(Cloud::start(&network.gateway()).await) } else { None };

@@ -30,6 +30,11 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+#[allow(dead_code, reason = "the store's contract test shares this file, and runs no etcd")]
+pub fn etcd_tool(name: &str) -> Command {
+    command(folder("WARDEN_TEST_ETCD").join(name))
+}
+
 pub fn tool(name: &str) -> Command {
     command(folder("WARDEN_TEST_TOOLS").join(name))
 }
