@@ -11,6 +11,10 @@ use serde::de::IgnoredAny;
 
 use super::scalar::{Bytes, Host, Port, Value};
 
+/// ECO's keys for security. Ignoring one would leave a port open that its owner believes protected.
+const UNSUPPORTED: [&str; 4] =
+    ["client-transport-security", "peer-transport-security", "init-acl", "jwt-auth-token-config"];
+
 macro_rules! section {
     ($name:ident { $($field:ident: $type:ty),* $(,)? }) => {
         #[derive(Default, Deserialize)]
@@ -72,25 +76,45 @@ pub fn parse(text: &str) -> Result<File> {
     } else {
         serde_yaml::from_str::<Option<File>>(text)
     };
-    file.map(Option::unwrap_or_default).map_err(explain)
+    file.map(Option::unwrap_or_default).map_err(|error| explain(error, text))
 }
 
 /// Turns serde's list of every valid key into the one that was probably meant.
-fn explain(error: serde_yaml::Error) -> anyhow::Error {
+fn explain(error: serde_yaml::Error, text: &str) -> anyhow::Error {
     let message = error.to_string();
     let unknown =
         message.split_once("unknown field `").and_then(|(section, rest)| Some((section, rest.split_once("`, ")?)));
     match (unknown, error.location()) {
+        (Some((_, (key, _))), Some(location)) if UNSUPPORTED.contains(&key) => {
+            anyhow!(
+                "line {}: `{key}` is not supported, since this version has no client TLS or authentication; remove it",
+                location.line()
+            )
+        }
         (Some((section, (key, expected))), Some(location)) => {
             let suggestion = nearest(key, expected.split('`').skip(1).step_by(2)).unwrap_or_default();
             let section = section.strip_suffix(": ").map(|section| format!(" in {section}")).unwrap_or_default();
             anyhow!("line {}: unknown key `{key}`{section}; the nearest valid key is `{suggestion}`", location.line())
+        }
+        (_, Some(location)) if let Some(stray) = stray_character(text, location.line()) => {
+            anyhow!("line {}: {stray}", location.line())
         }
         _ if message.len() > 400 => {
             anyhow!("this is not a configuration; it must be YAML, with the keys `asg` and `snapshot`")
         }
         _ => anyhow!(message),
     }
+}
+
+/// What an editor or a web page has left in this line, which the parser's own message would not name.
+fn stray_character(text: &str, line: usize) -> Option<&'static str> {
+    let line = text.lines().nth(line.checked_sub(1)?)?;
+    let strays = [
+        (line.trim_start_matches(' ').starts_with('\t'), "YAML cannot be indented with tabs; use spaces"),
+        (line.contains('\u{a0}'), "there is a no-break space; replace it with a plain one"),
+        (line.starts_with("```"), "this is a Markdown fence; remove it"),
+    ];
+    strays.into_iter().find_map(|(found, message)| found.then_some(message))
 }
 
 fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {

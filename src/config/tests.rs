@@ -71,6 +71,10 @@ fn an_impossible_value_is_refused_with_its_key() {
         ("recovery: {restore-from: {provider: s3, bucket: 's3://a/b'}}", "leave out s3://"),
         ("name: \"a\\nb\"", "control character"),
         ("asg: {provider: aws}", "duplicate"),
+        ("etcd: {init-acl: {}}", "line 3: `init-acl` is not supported"),
+        ("etcd:\n\tdata-dir: /x", "line 4: YAML cannot be indented with tabs"),
+        ("etcd:\n  data-dir:\u{a0}/x", "line 4: there is a no-break space"),
+        ("```", "line 3: this is a Markdown fence"),
     ] {
         let message = refusal(&format!("{SMALLEST}{addition}"));
         assert!(message.contains(expected), "{addition}: {message}");

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::harness::node::kill;
-use crate::harness::{Clients, Node, Platform, Site, assert_contains, until};
+use crate::harness::s3_proxy::Fault;
+use crate::harness::{Clients, Node, Platform, Site, until};
 
 /// Where each node's log ends now.
 fn marks(nodes: &[Rc<Node>]) -> Vec<usize> {
@@ -50,6 +51,18 @@ async fn a_join_survives_a_kill_at_each_step() {
     site.assert_members_agree().await;
 }
 
+/// Wipes one of two nodes, and returns the generation that ends once its recovery has come to this step.
+async fn lose_the_quorum_until(site: &Site, step: &str) -> u64 {
+    let generation = site.healthy().await.generation;
+    site.put("step", step).await;
+    // A second write makes the survivor's log say that the first is committed.
+    site.put("later", step).await;
+    let marks = marks(&site.nodes);
+    site.wipe_and_restart(&site.nodes[1..]).await;
+    logged(&site.nodes, &marks, step).await;
+    generation
+}
+
 #[tokio::test]
 async fn a_recovery_survives_a_kill_of_every_node_at_each_step() {
     let site = Site::running_with(Platform::Static, 2, json!({"recovery": {"wait": "20s"}})).await;
@@ -66,13 +79,7 @@ async fn a_recovery_survives_a_kill_of_every_node_at_each_step() {
         "starting etcd",
     ];
     for step in steps {
-        let generation = site.healthy().await.generation;
-        site.put("step", step).await;
-        // A second write makes the survivor's log say that the first is committed.
-        site.put("later", step).await;
-        let marks = marks(&site.nodes);
-        site.wipe_and_restart(&site.nodes[1..]).await;
-        logged(&site.nodes, &marks, step).await;
+        let generation = lose_the_quorum_until(&site, step).await;
         kill(&site.nodes).await;
         site.start_all();
         assert_eq!(site.recovered_to(generation + 1).await.generation, generation + 1);
@@ -84,12 +91,7 @@ async fn a_recovery_survives_a_kill_of_every_node_at_each_step() {
 async fn a_second_disaster_strikes_during_the_first() {
     let site = Site::running_with(Platform::Static, 2, json!({"recovery": {"wait": "8s"}})).await;
     for step in ["building generation", "recording: generation", "starting etcd"] {
-        let generation = site.healthy().await.generation;
-        site.put("step", step).await;
-        site.put("later", step).await;
-        let marks = marks(&site.nodes);
-        site.wipe_and_restart(&site.nodes[1..]).await;
-        logged(&site.nodes, &marks, step).await;
+        let generation = lose_the_quorum_until(&site, step).await;
         site.wipe_and_restart(&site.nodes).await;
         site.recovered_to(generation + 1).await;
         assert_eq!(site.value("step").await.unwrap(), step);
@@ -98,48 +100,51 @@ async fn a_second_disaster_strikes_during_the_first() {
 
 #[tokio::test]
 async fn a_claim_whose_builder_dies_is_taken_over() {
-    let site = Site::running_with(Platform::Static, 3, json!({"recovery": {"wait": "6s"}})).await;
+    let site = Site::running_with(Platform::StaticOnS3, 3, json!({"recovery": {"wait": "6s"}})).await;
     site.put("key", "value").await;
     site.save_snapshot().await;
+    site.store.fail(Fault::RefuseSnapshotDownloads);
     let marks = marks(&site.nodes);
     site.wipe_and_restart(&site.nodes).await;
     let builder = logged(&site.nodes, &marks, "building generation 2").await;
     kill(std::slice::from_ref(&builder)).await;
+    site.store.mend();
     until("another node serves", async || site.others(&builder)[0].is_ready().await).await;
     site.start_all();
     assert_eq!(site.healthy().await.generation, 2);
     assert_eq!(site.value("key").await.unwrap(), "value");
 }
 
+/// A cluster of one, with a key that no snapshot has, and a second node that is held as a learner.
+async fn with_a_learner() -> (Site, Rc<Node>) {
+    let mut site = Site::running_with(Platform::StaticOnS3, 1, json!({"unhealthy-member-ttl": "6s"})).await;
+    let revision = site.put("key", "in no snapshot").await;
+    site.store.fail(Fault::RefusePromotions);
+    let learner = site.add_node(None).await;
+    site.reload_all().await;
+    site.start_all();
+    until("the learner has the data", async || learner.status().await["revision"] == revision).await;
+    assert!(learner.etcd().await.status().await.unwrap().is_learner());
+    (site, learner)
+}
+
 #[tokio::test]
 async fn a_joiner_that_dies_is_removed_and_the_next_one_joins() {
-    let mut site = Site::running_with(Platform::Static, 1, json!({"unhealthy-member-ttl": "6s"})).await;
-    let doomed = [site.add_node(None).await];
-    site.start_all();
-    logged(&doomed, &[0], "starting etcd").await;
-    kill(&doomed).await;
-    site.unlist(&doomed[0]);
+    let (mut site, learner) = with_a_learner().await;
+    kill(std::slice::from_ref(&learner)).await;
+    site.unlist(&learner);
+    until("it is removed", async || site.history().await.contains("its join has stalled")).await;
+    site.store.mend();
     site.grow(2).await;
     assert_eq!(site.healthy().await.generation, 1);
-    assert_contains(site.history().await, "its join has stalled");
 }
 
 #[tokio::test]
 async fn a_learner_that_is_all_that_is_left_gives_a_clean_cluster() {
-    let mut site = Site::running(Platform::Static, 1).await;
-    site.put("key", "in no snapshot").await;
-    let learner = [site.add_node(None).await];
-    site.start_all();
-    // A pause holds the joiner at the learner stage.
-    logged(&learner, &[0], "starting etcd").await;
-    learner[0].signal(rustix::process::Signal::STOP);
-    site.cli(&["pause"]).await.succeeded();
-    learner[0].signal(rustix::process::Signal::CONT);
-    until("the learner has the data", async || learner[0].status().await["revision"].as_i64() >= Some(2)).await;
-    assert!(learner[0].etcd().await.status().await.unwrap().is_learner());
-
+    let (site, _) = with_a_learner().await;
     site.wipe_and_restart(&site.nodes[..1]).await;
-    site.cli(&["resume"]).await.succeeded();
+    until("the recovery begins", async || site.history().await.contains("recovering:")).await;
+    site.store.mend();
     site.recovered_to(2).await;
     assert_eq!(site.value("key").await.unwrap(), "in no snapshot");
 }

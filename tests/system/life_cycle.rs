@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::harness::node::{kill, stop};
 use crate::harness::s3_proxy::Fault;
+use crate::harness::site::age_of;
 use crate::harness::{Clients, Platform, Site, assert_contains, eventually, until};
 
 macro_rules! on_both_platforms {
@@ -192,9 +193,7 @@ async fn expiry_spares_the_two_newest_and_foreign_objects(platform: Platform) {
     clients.assert_nothing_lost(&site).await;
     let last = site.snapshot_reaches(site.put("last", "write").await).await;
 
-    let is_past_ttl = |snapshot: &serde_json::Value| {
-        jiff::Timestamp::now().duration_since(snapshot["time"].as_str().unwrap().parse().unwrap()).as_secs() > 7
-    };
+    let is_past_ttl = |snapshot: &serde_json::Value| age_of(snapshot).as_secs() > 7;
     let kept = eventually("all are well past the ttl", async || {
         Some(site.snapshots().await).filter(|all| all.len() <= 2 && all.iter().all(is_past_ttl))
     })

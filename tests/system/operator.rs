@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use crate::harness::node::{kill, stop};
-use crate::harness::site::{Run, WARDEN};
+use crate::harness::site::{Run, WARDEN, age_of};
 use crate::harness::tools::{self, etcd_tool};
 use crate::harness::{Clients, Platform, Site, assert_contains, throughout, until};
 
@@ -233,9 +233,7 @@ async fn what_undoes_a_restore_outlives_its_own_ttl() {
     let empty = site.save_snapshot().await;
     site.put("key", "replaced").await;
     let last = site.save_snapshot().await;
-    let is_old = |snapshot: &serde_json::Value| {
-        jiff::Timestamp::now().duration_since(snapshot["time"].as_str().unwrap().parse().unwrap()).as_secs() > 20
-    };
+    let is_old = |snapshot: &serde_json::Value| age_of(snapshot).as_secs() > 20;
     until("every snapshot is old", async || site.snapshots().await.iter().all(is_old)).await;
     site.cli(&["restore", "--snapshot", &empty, "--yes"]).await.succeeded();
 

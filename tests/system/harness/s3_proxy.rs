@@ -17,6 +17,8 @@ pub enum Fault {
     RefuseDeletes,
     RefuseSnapshotUploads,
     RefuseSnapshotDownloads,
+    /// Holds every joiner at the learner stage.
+    RefusePromotions,
     /// Says that every conditional write succeeded.
     IgnorePreconditions,
     /// Carries out each write of the record, and then says that it failed.
@@ -68,6 +70,9 @@ async fn forward(State(proxy): State<S3Proxy>, request: Request) -> Response {
     let is_snapshot = path.ends_with(".db.zst");
     match fault {
         Fault::Answer(status) => return proxy.refuse(status),
+        Fault::RefusePromotions if String::from_utf8_lossy(&body).contains(r#""role": "promoting""#) => {
+            return proxy.refuse(500);
+        }
         Fault::Hang => return std::future::pending().await,
         Fault::RefuseDeletes if head.method == Method::DELETE && is_snapshot => return proxy.refuse(403),
         Fault::RefuseSnapshotUploads if head.method == Method::PUT && is_snapshot => return proxy.refuse(500),

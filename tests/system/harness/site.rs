@@ -365,6 +365,15 @@ impl Site {
     }
 }
 
+/// Of an entry in `snapshot list --json`.
+pub fn time_of(snapshot: &Value) -> jiff::Timestamp {
+    snapshot["time"].as_str().unwrap().parse().unwrap()
+}
+
+pub fn age_of(snapshot: &Value) -> jiff::SignedDuration {
+    jiff::Timestamp::now().duration_since(time_of(snapshot))
+}
+
 pub fn revision_of(snapshot: &str) -> i64 {
     snapshot.split('_').nth(1).unwrap()[1..].parse().unwrap()
 }
