@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
 use super::{Damaged, archive, verify};
@@ -88,6 +88,9 @@ impl Uploader<'_> {
         if let Some(damage) = programs.find_damage(&database).await? {
             bail!(Damaged(damage));
         }
+        // A volume may have been mounted since this was planned.
+        let holds = data_dir.state()?.and_then(|state| state.data).map(|data| data.generation);
+        ensure!(holds == Some(self.generation), "the data directory has changed");
         if self.store_has(position).await? { Ok(None) } else { self.file(&database).await.map(Some) }
     }
 

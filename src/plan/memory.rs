@@ -58,6 +58,7 @@ pub struct Memory {
     record: Option<Record>,
     /// The member ids whose data this run has held. None of them is ever started on an empty directory again.
     pub(super) held_ids: BTreeSet<Id>,
+    holding: Option<Id>,
     /// For each member whose removal etcd has applied: the applied index at which we first saw that.
     pub(super) absent_since: BTreeMap<Id, u64>,
     pub(super) revision: Option<i64>,
@@ -98,6 +99,10 @@ impl Memory {
         self.uptime = seen.uptime;
         self.record = record.or(self.record.take());
         self.held_ids.extend(held);
+        // A volume may have been mounted over the data that these verdicts are about.
+        if seen.disk.is_ok() && std::mem::replace(&mut self.holding, held) != held {
+            (self.salvaged, self.data_damage, self.unsalvageable) = (false, None, None);
+        }
         self.revision = revision.or(self.revision);
         if self.held(&Condition::EtcdUp) >= STABLE_AFTER {
             self.failures.remove(ETCD);
@@ -123,10 +128,7 @@ impl Memory {
                 self.failures.remove(SALVAGE);
                 self.timers.remove(&Condition::EtcdUp);
             }
-            (Action::SetAside { .. }, _) => {
-                (self.salvaged, self.data_damage, self.unsalvageable) = (false, None, None);
-                self.failures.clear();
-            }
+            (Action::SetAside { .. }, _) => self.failures.clear(),
             (Action::Begin(Task::Snapshot(..)), _) => self.rescued = !self.timers.contains_key(&Condition::EtcdUp),
             (Action::Begin(Task::Salvage(_)), damage) => {
                 (self.salvaged, self.unsalvageable) = (damage.is_none(), damage)

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::situation::{Situation, age, all_reports};
-use super::{Action, Fleet, PASS, Rule, StoreView, Stored, Wait, act, formation, membership, wait};
-use crate::cluster::{Cluster, EventKind, Holding, Phase, Record, Report, Role, majority};
+use super::{Action, Fleet, MemberList, PASS, Rule, StoreView, Stored, Wait, act, formation, membership, wait};
+use crate::cluster::{Cluster, EventKind, Holding, Phase, Record, Report, majority};
 
 /// A node that has just started needs a moment to write its first report.
 const UNSHARED_FOR: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
             record.cluster.as_mut().filter(|cluster| now.held.and_then(Record::generation) == Some(cluster.generation))
         {
             membership::merge(now, cluster, list);
-            most_share_this_store(now, cluster)?;
+            most_share_this_store(now, cluster, list)?;
             return repaired(record, "the live cluster");
         }
     }
@@ -83,8 +83,10 @@ fn hear_from_all(now: &Situation, fleet: &Fleet) -> Rule {
 }
 
 /// A node that looks at the wrong store finds no record there either. A second record would let it act alone.
-fn most_share_this_store(now: &Situation, cluster: &Cluster) -> Rule {
-    let voters = cluster.not_lost().filter(|member| member.role != Role::Learner && member.boot.is_some());
+fn most_share_this_store(now: &Situation, cluster: &Cluster, list: &MemberList) -> Rule {
+    let voters = cluster
+        .not_lost()
+        .filter(|member| member.boot.is_some() && list.member(member.id).is_some_and(|it| !it.learner));
     let names: Vec<&String> = voters.map(|member| &member.seat.name).collect();
     let unheard =
         || names.iter().copied().filter(|name| **name != now.seen.me.name && now.fresh_report(name).is_none());

@@ -62,6 +62,13 @@ impl World {
             {
                 self.excuse("limit: etcd hangs while a change of membership is in doubt");
             }
+            // So does a member that the others cannot find, because it has moved and etcd has not been told.
+            let has_moved = |host: &Host| {
+                host.volume.member.is_some_and(|it| self.rafts[it.raft].peers[it.peer].address != host.address)
+            };
+            if why.contains("cut short") && self.hosts.iter().any(has_moved) {
+                self.excuse("limit: members have moved while a change of membership is in doubt");
+            }
             if self.hosts[h].was_told_to_leave {
                 self.destroy(self.hosts[h].volume.member);
             }

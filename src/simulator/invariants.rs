@@ -68,6 +68,7 @@ impl World {
     }
 
     pub fn check_serving(&mut self, r: usize) {
+        self.excuse_the_banished();
         let revision = self.rafts[r].last().revision;
         if revision < self.oracle.highest_revision {
             self.fail(format!("G5: the revision goes back from {} to {revision}", self.oracle.highest_revision));

@@ -117,6 +117,8 @@ fn seeds_that_found_bugs() {
         74895,   // a late mount counted as a stalemate
         50415,   // a promotion was closed before its member knew of it
         117_812, // a removal was closed before most voters knew of it
+        150_011, // an upload counted for a volume that was mounted afterwards
+        155_544, // a repair waited for a learner
     ];
     let mut summary = Summary::default();
     seeds.into_iter().for_each(|seed| summary.run(seed));
