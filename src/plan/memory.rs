@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::situation::{Situation, Standing, age};
 use super::{Action, Fate, Observation, Outcome, Settings, Step, Task};
-use crate::cluster::{Holding, Id, LocalState, Phase, Record, Rehearsal, Role, Snapshot, Source};
+use crate::cluster::{Generation, Holding, Id, LocalState, Phase, Record, Rehearsal, Role, Snapshot, Source};
 
 /// A longer gap between two observations means that we were frozen or blind, and shows nothing about others.
 const LONGEST_GAP: Duration = Duration::from_secs(20);
@@ -36,8 +36,8 @@ pub(super) enum Condition {
     Unshared(String),
     /// The record has stood at this sequence number.
     RecordAt(u64),
-    /// While a generation is formed: the node's report has stood at this progress. A restart is no progress.
-    Quiet(String, u64),
+    /// Since this generation ended, the node's report has stood at this progress. A restart is no progress.
+    Quiet(Option<Generation>, String, u64),
     /// The report is of a node that is neither listed nor a member.
     Departed(String),
 }

@@ -25,6 +25,7 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
         .flatten()
         .max_by_key(|copy| age(copy))
         .filter(|copy| copy.generation_number() >= newest_number);
+    let newest = best.map_or(0, |best| best.sequence);
     let repaired = |mut record: Record, from: &str| {
         record.sequence = sequence;
         record.event = now
@@ -32,11 +33,8 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
         act(Action::Swap(Box::new(record)))
     };
 
-    if let Some(node) = now
-        .seen
-        .live
-        .values()
-        .find(|report| report.sequence > best.map_or(0, |best| best.sequence) && report.data != Holding::Unknown)
+    if let Some(node) =
+        now.seen.live.values().find(|report| report.sequence > newest && report.data != Holding::Unknown)
     {
         return wait(Wait::Repair { by: node.name.clone() });
     }
@@ -56,7 +54,8 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
         Err(error) => return wait(Wait::Cloud(error.clone())),
     };
     hear_from_all(now, fleet)?;
-    if let Some(node) = now.seen.live.values().find(|report| report.serving) {
+    // One that serves knows best, unless it is itself waiting for our newer copy.
+    if let Some(node) = now.seen.live.values().find(|report| report.serving && report.sequence >= newest) {
         return wait(Wait::Repair { by: node.name.clone() });
     }
     if let Some(best) = best {
@@ -88,8 +87,11 @@ fn most_share_this_store(now: &Situation, cluster: &Cluster, list: &MemberList) 
         .not_lost()
         .filter(|member| member.boot.is_some() && list.member(member.id).is_some_and(|it| !it.learner));
     let names: Vec<&String> = voters.map(|member| &member.seat.name).collect();
-    let unheard =
-        || names.iter().copied().filter(|name| **name != now.seen.me.name && now.fresh_report(name).is_none());
+    // A voter that we cannot ask counts by its stored report: it may have moved, which only a record could tell us.
+    let shares = |name: &str| {
+        if now.seen.live.contains_key(name) { now.fresh_report(name) } else { now.stored_report(name) }.is_some()
+    };
+    let unheard = || names.iter().copied().filter(|name| **name != now.seen.me.name && !shares(name));
     if names.len() - unheard().count() >= majority(names.len()) { PASS } else { wait_for(now, unheard()) }
 }
 

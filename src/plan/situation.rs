@@ -167,7 +167,8 @@ impl<'a> Situation<'a> {
     }
 
     pub fn quiet(&self, node: &str) -> Condition {
-        Condition::Quiet(node.to_owned(), self.stored_report(node).map_or(0, |report| report.progress))
+        let progress = self.stored_report(node).map_or(0, |report| report.progress);
+        Condition::Quiet(self.trusted().and_then(Record::generation), node.to_owned(), progress)
     }
 
     pub fn event(&self, kind: EventKind, text: String) -> Event {
@@ -253,15 +254,12 @@ fn standing<'a>(seen: &'a Observation, held: Option<&Record>) -> Standing<'a> {
         (_, Err(error)) => return Standing::Unknown(Wait::Cloud(error.clone())),
         (Ok(store), Ok(scope)) => (store, scope),
     };
-    // The newest record says whose the store is: one that was rolled back may name none of today's addresses.
+    // A record that was rolled back may name none of today's addresses, so a newer copy of ours counts too.
     let stored = store.record.valid();
-    let superseded =
-        |record: &Record| held.is_some_and(|held| held.deployment == record.deployment && age(held) > age(record));
-    if let Some(record) =
-        store.record_copy.as_ref().or(stored).map(|record| held.filter(|_| superseded(record)).unwrap_or(record))
-    {
-        let listed = seen.fleet.iter().flat_map(|fleet| fleet.endpoints()).chain([&seen.me.endpoint]);
-        if !record.admits(scope, listed) {
+    if let Some(record) = store.record_copy.as_ref().or(stored) {
+        let newer = held.filter(|held| held.deployment == record.deployment && age(held) > age(record));
+        let listed = || seen.fleet.iter().flat_map(|fleet| fleet.endpoints()).chain([&seen.me.endpoint]);
+        if !newer.into_iter().chain([record]).any(|record| record.admits(scope, listed())) {
             return Standing::OutOfScope(Wait::OutOfScope {
                 theirs: record.scope.clone().into(),
                 ours: scope.clone().into(),

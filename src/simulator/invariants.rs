@@ -94,7 +94,7 @@ impl World {
             }
         } else if has(raft.banished, data.peer) && self.hosts[h].started_blind {
             // Judged by `excuse_the_banished`.
-            self.oracle.open.get_or_insert(data.raft);
+            self.oracle.open = self.oracle.open.max(Some(data.raft));
         } else if raft.peers.iter().all(|peer| !peer.started) {
             if raft.is_empty_start && self.oracle.highest_revision > 0 {
                 self.fail("G4: an empty cluster starts where there was one".to_owned());

@@ -119,6 +119,10 @@ fn seeds_that_found_bugs() {
         117_812, // a removal was closed before most voters knew of it
         150_011, // an upload counted for a volume that was mounted afterwards
         155_544, // a repair waited for a learner
+        448_511, // a repair waited for a voter that had moved
+        699_950, // two nodes each waited for the other's repair
+        456_847, // a node's own copy kept it out of a deployment that had moved to it
+        618_343, // a survivor's silence in one recovery counted in the next
     ];
     let mut summary = Summary::default();
     seeds.into_iter().for_each(|seed| summary.run(seed));

@@ -87,7 +87,7 @@ impl World {
                     || cluster.member(id).is_some_and(|member| member.boot.is_none())
                     || peer.address != host.address;
                 let runs = host.etcd.is_some_and(|etcd| self.id(etcd.data) == id);
-                unsure && !runs && (peer.destroyed || !peer.started)
+                unsure && !runs && (peer.destroyed || !peer.started || !host.is_alive())
             })
         };
         let gone: Vec<String> = cluster.not_lost().filter(|it| is_gone(it.id)).map(|it| it.seat.name.clone()).collect();
