@@ -13,6 +13,7 @@ mod durable;
 mod etcd;
 mod http;
 mod logging;
+mod pki;
 mod plan;
 #[cfg(test)]
 mod simulator;

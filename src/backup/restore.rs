@@ -9,8 +9,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::snapshot::facts_of;
 use super::{Damaged, archive};
 use crate::cluster::{Generation, OwnData, Seat, SnapshotName};
+use crate::config::{Acl, CLIENT_SECTION};
 use crate::durable::{create_dir, require_room};
-use crate::etcd::{PrivateEtcd, Programs, Startup};
+use crate::etcd::{Client, NoPasswordUsers, PrivateEtcd, Programs, Startup, declare_users};
+use crate::plan::access::Access;
 use crate::store::Ledger;
 
 /// Writes etcd's snapshot file to `output`, and checks it on the way.
@@ -50,6 +52,8 @@ pub struct Builder<'a> {
     pub founder: &'a Seat,
     pub generation: Generation,
     pub first_revision: i64,
+    pub acl: Option<&'a Acl>,
+    pub access: &'a Access,
 }
 
 impl Builder<'_> {
@@ -64,12 +68,31 @@ impl Builder<'_> {
             PrivateEtcd::start(self.programs, &data_dir, Startup::Founder(self.founder, self.generation)).await?;
         let etcd = started.map_err(|ending| anyhow!("on the new data directory, {ending}"))?;
         etcd.client.clear_alarms().await?;
+        self.let_in(&etcd.client).await?;
         let status = etcd.client.status().await?;
         etcd.stop().await;
         let revision = status.probe.revision;
         ensure!(revision >= self.first_revision, "the restored revision is {revision}, not {}", self.first_revision);
         let data = OwnData::new(self.generation, status.cluster, status.member);
         Ok((data_dir, OwnData { provisional: true, etcd_minor: Some(self.programs.version.minor), ..data }))
+    }
+
+    /// Auth is on before any port opens, and never so that the supervisors are locked out.
+    async fn let_in(&self, etcd: &Client) -> Result<()> {
+        let Access { supervisors, was_on } = self.access;
+        if self.acl.is_none() && !was_on && !etcd.position().await?.auth_is_on() {
+            return Ok(());
+        }
+        ensure!(
+            !supervisors.is_empty(),
+            "this data needs auth on, and the supervisors have no certificate to log in with; set tls.client-ca, or \
+             {CLIENT_SECTION}.client-cert-auth"
+        );
+        match declare_users(etcd, self.acl, supervisors).await {
+            // That is no reason to stay down. The leader goes on reporting it.
+            Err(error) if error.is::<NoPasswordUsers>() => Ok(()),
+            other => other.map(drop).context("cannot apply the users and roles"),
+        }
     }
 
     async fn restore(&self, ledger: &Ledger, name: &SnapshotName, data_dir: &Path) -> Result<()> {

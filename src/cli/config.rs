@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::ConfigFile;
 use super::output::{note, show};
-use crate::config::Provider;
+use crate::config::{Config, Provider};
+use crate::pki::{Caller, Keeper};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -15,10 +16,25 @@ pub enum Command {
 pub fn run(Command::Check(file): Command) -> Result<()> {
     let config = file.load()?;
     // Only a warning: the file may be meant for another host than this one.
-    let unlisted =
-        matches!(config.asg, Provider::Static { .. }).then(|| crate::discovery::check(&config).err()).flatten();
-    for warning in config.warnings.iter().cloned().chain(unlisted.map(|error| error.to_string())) {
+    let unfit = check_on_this_host(&config).err().map(|error| format!("{error:#}"));
+    for warning in config.warnings.iter().cloned().chain(unfit) {
         note(format_args!("warning: {warning}"));
     }
     show(serde_yaml::to_string(&config)?.trim_end())
+}
+
+fn check_on_this_host(config: &Config) -> Result<()> {
+    let transport = &config.etcd.client_transport_security;
+    if transport.certificate.is_none() && transport.client_certificate().is_some() {
+        // An operator's file, which runs no member.
+        return Caller::load(config).map(drop);
+    }
+    let address = match &config.asg {
+        Provider::Static { name, members } => {
+            crate::discovery::check(config)?;
+            members.iter().find(|member| member.name == *name).map(|member| member.endpoint.address.as_str())
+        }
+        Provider::Aws(_) => None,
+    };
+    Keeper::load(config, address).map(drop)
 }

@@ -30,7 +30,7 @@ pub struct Arguments {
 async fn this_node(config: &Config) -> Result<String> {
     match &config.asg {
         Provider::Static { name, .. } => Ok(name.clone()),
-        Provider::Aws => {
+        Provider::Aws(_) => {
             Ok(discovery::connect(config, None).await.context("name the member that is to leave")?.me().name.clone())
         }
     }

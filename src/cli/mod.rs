@@ -1,5 +1,6 @@
 //! The command line. Results go to stdout, and all else to stderr.
 
+mod cert;
 mod config;
 mod dev;
 mod history;
@@ -8,6 +9,7 @@ mod operator;
 mod output;
 mod pause;
 mod recover;
+mod reference;
 mod restore;
 mod run;
 mod snapshot;
@@ -19,7 +21,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
-use crate::config::Config;
+use crate::config::{Config, Mistake};
 
 /// Keeps an etcd cluster alive without a person: forms it, heals it, backs it up and restores it.
 #[derive(Parser)]
@@ -62,6 +64,17 @@ enum Command {
     Leave(leave::Arguments),
     /// Show formations, membership changes, recoveries and operators' requests
     History(history::Arguments),
+    /// Work with certificates
+    #[command(subcommand)]
+    Cert(cert::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages
+    Manual {
+        /// The folder for the pages
+        #[arg(long, value_name = "DIR")]
+        output: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -77,13 +90,8 @@ impl ConfigFile {
     }
 }
 
-/// An error that exits with 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-struct WrongCall(anyhow::Error);
-
 fn wrong_call(error: anyhow::Error) -> anyhow::Error {
-    WrongCall(error).into()
+    Mistake(error).into()
 }
 
 /// Runs the `etcd-warden` command with this process's arguments.
@@ -101,7 +109,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("etcd-warden: {error:#}"));
-            ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+            ExitCode::from(if error.is::<Mistake>() { 2 } else { 1 })
         }
     }
 }
@@ -119,5 +127,8 @@ async fn dispatch(command: Command) -> Result<()> {
         Command::Resume(file) => pause::run(&file, false).await,
         Command::Leave(arguments) => leave::run(arguments).await,
         Command::History(arguments) => history::run(arguments).await,
+        Command::Cert(command) => cert::run(command),
+        Command::Completions { shell } => reference::completions(shell),
+        Command::Manual { output } => reference::manual(&output),
     }
 }

@@ -1,5 +1,6 @@
 //! What the operators' commands share. They act by changing the record; the supervisors do the rest.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -11,6 +12,7 @@ use crate::cluster::{Endpoint, Record, Report, Scope};
 use crate::config::{Config, Provider};
 use crate::discovery;
 use crate::etcd::Dialer;
+use crate::pki::Caller;
 use crate::plan::{StoreView, operator::Operator};
 use crate::store::{Ledger, Written};
 use crate::supervisor::{Answers, ask_members};
@@ -53,13 +55,13 @@ impl Confirmation {
 pub struct Deployment {
     pub config: Config,
     pub ledger: Ledger,
-    pub dialer: Dialer,
+    dialer: OnceLock<Dialer>,
 }
 
 impl Deployment {
     pub fn open(file: &ConfigFile) -> Result<Deployment> {
         let config = file.load()?;
-        Ok(Deployment { ledger: Ledger::open(&config.snapshot.store), dialer: Dialer::default(), config })
+        Ok(Deployment { ledger: Ledger::open(&config.snapshot.store), dialer: OnceLock::new(), config })
     }
 
     pub fn usable<'a>(&self, view: &'a StoreView) -> Result<&'a Record> {
@@ -83,7 +85,7 @@ impl Deployment {
         let (view, _) = self.ledger.view().await?;
         let record = self.usable(&view)?.clone();
         // On AWS, a host without etcd's directory is an operator's, and its own group says nothing.
-        let has_scope = self.config.asg != Provider::Aws || self.config.etcd.data_dir.exists();
+        let has_scope = !matches!(self.config.asg, Provider::Aws(_)) || self.config.etcd.data_dir.exists();
         let elsewhere = has_scope && self.other_scope(&record).await.is_some();
         ensure!(
             !elsewhere && self.config.name.as_ref().is_none_or(|name| *name == record.scope.name),
@@ -104,7 +106,7 @@ impl Deployment {
                     members.iter().map(|member| &member.endpoint).collect(),
                 )
             }
-            Provider::Aws => {
+            Provider::Aws(_) => {
                 let identify = async {
                     let discovery = discovery::connect(&self.config, None).await.ok()?;
                     let _ = discovery.survey(&[]).await;
@@ -116,8 +118,20 @@ impl Deployment {
         (!record.admits(&scope, listed.into_iter())).then_some(scope)
     }
 
-    pub async fn ask_members(&self, record: &Record) -> Answers {
-        ask_members(&self.dialer, record.cluster.as_ref(), None).await
+    /// Not made before it is needed: a laptop that has only the store lacks the certificates.
+    pub fn dialer(&self) -> Result<&Dialer> {
+        if let Some(dialer) = self.dialer.get() {
+            return Ok(dialer);
+        }
+        let dialer = Dialer::new(Caller::load(&self.config).map_err(wrong_call)?);
+        Ok(self.dialer.get_or_init(|| dialer))
+    }
+
+    /// Says so if a member is up and will not talk to us, since that is easily taken for one that is down.
+    pub async fn ask_members(&self, record: &Record) -> Result<Answers> {
+        let answers = ask_members(self.dialer()?, record.cluster.as_ref(), None).await;
+        answers.refusals.iter().for_each(|refusal| note(format_args!("warning: {refusal}")));
+        Ok(answers)
     }
 
     /// Swaps the record, and tries again when a supervisor was first. `planned` is the one that the operator saw.

@@ -39,15 +39,15 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         (deployment.own_record().await?.0, None)
     };
     let record = deployment.usable(&view)?;
-    let who_answers = async || deployment.ask_members(record).await.probes.into_keys().collect();
-    let answering = who_answers().await;
+    let who_answers = async || deployment.ask_members(record).await.map(|answers| answers.probes.into_keys().collect());
+    let answering = who_answers().await?;
     let command = Recover { gone: &arguments.gone, answering: &answering, move_to };
     let planned = operator().recover(record, &command).map_err(anyhow::Error::msg)?;
     if !arguments.confirmation.agreed(&describe(&view, &planned, &command), record)? {
         return Ok(());
     }
     // A host may have come back while the operator was reading.
-    let answering = who_answers().await;
+    let answering = who_answers().await?;
     let command = Recover { answering: &answering, ..command };
     let named = |record: &Record| {
         record

@@ -92,7 +92,9 @@ async fn check_file(path: &Path) -> Result<SnapshotName> {
 async fn describe(deployment: &Deployment, record: &Record, source: &SnapshotName, file: Option<&Path>) -> Vec<String> {
     let revision = source.position.revision;
     let from = file.map_or_else(|| format!("{source}, taken {}", time(source.time)), |path| path.display().to_string());
-    let reached = deployment.ask_members(record).await.probes.values().map(|probe| probe.revision).max();
+    // The figure is a courtesy, and a restore needs nothing but the store.
+    let answers = deployment.ask_members(record).await.unwrap_or_default();
+    let reached = answers.probes.values().map(|probe| probe.revision).max();
     let undone = match reached {
         Some(reached) if record.generation() == Some(source.generation) => {
             format!(

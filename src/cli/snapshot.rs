@@ -97,12 +97,12 @@ pub fn find(catalog: &Catalog, name: &str) -> Result<SnapshotName> {
 async fn save(deployment: &Deployment) -> Result<()> {
     let (_, record) = deployment.own_record().await?;
     let cluster = record.cluster.as_ref().context("no cluster has been formed yet; `etcd-warden status` says why")?;
-    let answers = deployment.ask_members(&record).await;
+    let answers = deployment.ask_members(&record).await?;
     // Without a quorum, the member that has come furthest is the best there is.
     let furthest = answers.probes.iter().max_by_key(|(_, probe)| probe.applied_index).map(|(id, _)| *id);
     let member = answers.quorum.map(|list| list.from).or(furthest).and_then(|id| cluster.member(id));
     let member = member.context("no member answers; run this on a host that can reach etcd's client port")?;
-    let client = deployment.dialer.client(&member.seat.endpoint).await?;
+    let client = deployment.dialer()?.client(&member.seat.endpoint).await?;
     let scratch = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
     let scratch = scratch.context("cannot create a temporary folder; set TMPDIR")?;
     let uploader = Uploader { ledger: &deployment.ledger, generation: cluster.generation, node: &member.seat.name };

@@ -12,7 +12,7 @@ use super::output::{Progress, show, show_json, size, table, time};
 use super::snapshot::Listed;
 use crate::cluster::{Cluster, Endpoint, Id, Member, Origin, Phase, Record, Role};
 use crate::config::Provider;
-use crate::etcd::DataDir;
+use crate::etcd::{DataDir, Dialer};
 use crate::http::{Peers, Status};
 use crate::plan::{self, Probe, StoreView};
 
@@ -67,19 +67,20 @@ struct NodeOverview {
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     let deployment = Deployment::open(&arguments.file)?;
+    let dialer = deployment.dialer()?;
     let (peers, deadline, mut progress) = (Peers::new()?, Instant::now() + arguments.timeout, Progress::default());
-    let mut overview = gather(&deployment, &peers).await;
+    let mut overview = gather(&deployment, dialer, &peers).await;
     while arguments.wait && !overview.healthy && Instant::now() < deadline {
         progress.say(&overview.summary);
         tokio::time::sleep(POLL).await;
-        overview = gather(&deployment, &peers).await;
+        overview = gather(&deployment, dialer, &peers).await;
     }
     if arguments.json { show_json(&overview) } else { show(render(&overview)) }?;
     ensure!(overview.healthy, "the cluster is not healthy: {}", overview.summary);
     Ok(())
 }
 
-async fn gather(deployment: &Deployment, peers: &Peers) -> Overview {
+async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Overview {
     let view = deployment.ledger.view().await.map(|(view, _)| view);
     // With the store down, a node's own copy of the record still says whom to ask.
     let local = DataDir::new(deployment.config.etcd.data_dir.clone()).state().ok().flatten().map(|state| state.record);
@@ -106,7 +107,7 @@ async fn gather(deployment: &Deployment, peers: &Peers) -> Overview {
     );
     let addressed = nodes.iter().filter_map(|(name, endpoint)| Some((*name, (*endpoint)?)));
     let (answers, statuses) =
-        tokio::join!(crate::supervisor::ask_members(&deployment.dialer, cluster, None), peers.statuses(addressed));
+        tokio::join!(crate::supervisor::ask_members(dialer, cluster, None), peers.statuses(addressed));
 
     let leader = answers.quorum.as_ref().and_then(|list| answers.probes.get(&list.from)?.leader);
     let describe = |(name, endpoint): (&&String, &Option<&Endpoint>)| {
@@ -151,7 +152,7 @@ async fn gather(deployment: &Deployment, peers: &Peers) -> Overview {
             .and_then(|(catalog, cluster)| catalog.of(cluster.generation).next())
             .map(Listed::from),
         origin: cluster.and_then(|cluster| cluster.origin.clone()),
-        problems: problems(&view, &statuses),
+        problems: [answers.refusals, problems(&view, &statuses)].concat(),
     }
 }
 

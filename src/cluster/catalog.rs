@@ -26,6 +26,10 @@ impl Position {
         // `auth enable` is the one change that leaves etcd's auth revision as it is. A new store starts at 1.
         Position { revision, users: auth_revision.max(1).saturating_mul(2) | u64::from(auth_enabled) }
     }
+
+    pub fn auth_is_on(self) -> bool {
+        self.users & 1 == 1
+    }
 }
 
 /// Ordered from older to newer data.

@@ -13,16 +13,21 @@ pub enum DecodeError {
     Garbled(#[from] serde_json::Error),
 }
 
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    format: u32,
+    #[serde(flatten)]
+    document: &'a T,
+}
+
 pub fn encode<T: Serialize>(document: &T) -> serde_json::Result<Vec<u8>> {
-    #[derive(Serialize)]
-    struct Envelope<'a, T> {
-        format: u32,
-        #[serde(flatten)]
-        document: &'a T,
-    }
-    let mut bytes = serde_json::to_vec_pretty(&Envelope { format: VERSION, document })?;
+    let mut bytes = serde_json::to_vec_pretty(&Versioned { format: VERSION, document })?;
     bytes.push(b'\n');
     Ok(bytes)
+}
+
+pub fn encode_line<T: Serialize>(document: &T) -> serde_json::Result<Vec<u8>> {
+    serde_json::to_vec(&Versioned { format: VERSION, document })
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {

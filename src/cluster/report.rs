@@ -22,6 +22,9 @@ pub struct Report {
     /// Rises while the node works on something that others wait for.
     pub progress: u64,
     pub rehearsal: Option<Rehearsal>,
+    /// The user that its supervisor's certificate names, where etcd looks at that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     pub reason: String,
 }
 

@@ -9,17 +9,13 @@ use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::scalar::{Bytes, Host, Port, Value};
-
-/// ECO's keys for security. Ignoring one would leave a port open that its owner believes protected.
-const UNSUPPORTED: [&str; 4] =
-    ["client-transport-security", "peer-transport-security", "init-acl", "jwt-auth-token-config"];
+use super::scalar::{Bytes, Host, Port, Secret, Value};
 
 macro_rules! section {
-    ($name:ident { $($field:ident: $type:ty),* $(,)? }) => {
+    ($name:ident { $($(#[$spelling:meta])? $field:ident: $type:ty),* $(,)? }) => {
         #[derive(Default, Deserialize)]
         #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "keys and their values")]
-        pub struct $name { $(pub $field: $type),* }
+        pub struct $name { $($(#[$spelling])? pub $field: $type),* }
     };
 }
 
@@ -33,10 +29,18 @@ section!(File {
     etcd: Option<Etcd>,
     snapshot: Option<Snapshot>,
     recovery: Option<Recovery>,
+    tls: Option<Tls>,
     join: Option<Vec<String>>,
 });
 
-section!(Asg { provider: Value<String>, name: Value<String>, members: Option<Vec<Member>> });
+section!(Asg {
+    provider: Value<String>,
+    name: Value<String>,
+    members: Option<Vec<Member>>,
+    launch_hook: Value<String>,
+    terminate_hook: Value<String>,
+    replace_unhealthy: Value<bool>,
+});
 
 section!(Member { name: Value<String>, address: Value<Host>, ports: Option<Ports> });
 
@@ -52,7 +56,57 @@ section!(Etcd {
     auto_compaction_mode: Value<String>,
     auto_compaction_retention: Value<String>,
     extra_args: Option<Vec<Value<String>>>,
+    client_transport_security: Option<Transport>,
+    peer_transport_security: Option<Transport>,
+    init_acl: Option<Acl>,
+    jwt_auth_token_config: Option<Jwt>,
 });
+
+section!(Transport {
+    auto_tls: Value<bool>,
+    cert_file: Value<PathBuf>,
+    key_file: Value<PathBuf>,
+    trusted_ca_file: Value<PathBuf>,
+    client_cert_auth: Value<bool>,
+    peer_client_cert_auth: Value<bool>,
+    client_cert_file: Value<PathBuf>,
+    client_key_file: Value<PathBuf>,
+});
+
+section!(Tls {
+    client_ca: Option<KeyFiles>,
+    peer_ca: Option<KeyFiles>,
+    cert_ttl: Value<Duration>,
+    extra_names: Option<Vec<Value<Host>>>,
+});
+
+section!(KeyFiles { cert_file: Value<PathBuf>, key_file: Value<PathBuf> });
+
+section!(Jwt {
+    private_key_file: Value<PathBuf>,
+    public_key_file: Value<PathBuf>,
+    sign_method: Value<String>,
+    ttl: Value<Duration>,
+});
+
+section!(Acl {
+    #[serde(rename = "rootPassword")]
+    root_password: Value<Secret>,
+    roles: Option<Vec<Role>>,
+    users: Option<Vec<User>>,
+});
+
+section!(Role { name: Value<String>, permissions: Option<Vec<Permission>> });
+
+section!(Permission {
+    mode: Value<String>,
+    key: Value<String>,
+    prefix: Value<bool>,
+    #[serde(rename = "rangeEnd")]
+    range_end: Value<String>,
+});
+
+section!(User { name: Value<String>, password: Value<Secret>, roles: Option<Vec<Value<String>>> });
 
 section!(Snapshot {
     provider: Value<String>,
@@ -85,11 +139,8 @@ fn explain(error: serde_yaml::Error, text: &str) -> anyhow::Error {
     let unknown =
         message.split_once("unknown field `").and_then(|(section, rest)| Some((section, rest.split_once("`, ")?)));
     match (unknown, error.location()) {
-        (Some((_, (key, _))), Some(location)) if UNSUPPORTED.contains(&key) => {
-            anyhow!(
-                "line {}: `{key}` is not supported, since this version has no client TLS or authentication; remove it",
-                location.line()
-            )
+        (_, Some(location)) if let Some(message) = without_passwords(&message, unknown) => {
+            anyhow!("line {}: {message}", location.line())
         }
         (Some((section, (key, expected))), Some(location)) => {
             let suggestion = nearest(key, expected.split('`').skip(1).step_by(2)).unwrap_or_default();
@@ -104,6 +155,19 @@ fn explain(error: serde_yaml::Error, text: &str) -> anyhow::Error {
         }
         _ => anyhow!(message),
     }
+}
+
+/// serde quotes what it did not expect. Under `init-acl` that may be a password, or the part after its comma.
+fn without_passwords(message: &str, unknown: Option<(&str, (&str, &str))>) -> Option<String> {
+    let (place, complaint) = message.split_once(": ").filter(|(place, _)| place.contains("init-acl"))?;
+    if let Some((_, (key, expected))) = unknown {
+        let valid = || expected.split('`').skip(1).step_by(2);
+        let is_misspelt = valid().any(|valid| strsim::levenshtein(&key.to_lowercase(), &valid.to_lowercase()) <= 2);
+        let valid = valid().collect::<Vec<_>>().join(", ");
+        return (!is_misspelt).then(|| format!("unknown key in {place}; use {valid}, and put a password in quotes"));
+    }
+    let (_, expected) = complaint.strip_prefix("invalid type: ")?.rsplit_once(", expected ")?;
+    Some(format!("{place} must be {}", expected.split(" at line ").next()?))
 }
 
 /// What an editor or a web page has left in this line, which the parser's own message would not name.

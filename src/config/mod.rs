@@ -1,7 +1,9 @@
 //! The configuration: `file` is what users write, `validate` fills in defaults and checks it, and this is the result.
 
+mod acl;
 mod file;
 mod scalar;
+mod security;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -15,8 +17,10 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::cluster::Endpoint;
-pub use scalar::Scalar;
+pub use acl::Acl;
 use scalar::write_duration;
+pub use scalar::{Scalar, Secret};
+pub use security::{CLIENT_SECTION, Jwt, KeyFiles, PEER_SECTION, TlsConfig, Transport};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -34,6 +38,7 @@ pub struct Config {
     pub etcd: EtcdConfig,
     pub snapshot: SnapshotConfig,
     pub recovery: RecoveryConfig,
+    pub tls: TlsConfig,
     #[serde(skip)]
     pub warnings: Vec<String>,
 }
@@ -41,8 +46,16 @@ pub struct Config {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case", tag = "provider")]
 pub enum Provider {
-    Aws,
+    Aws(GroupConfig),
     Static { name: String, members: Vec<StaticMember> },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct GroupConfig {
+    pub launch_hook: Option<String>,
+    pub terminate_hook: Option<String>,
+    pub replace_unhealthy: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -64,6 +77,10 @@ pub struct EtcdConfig {
     pub auto_compaction_mode: String,
     pub auto_compaction_retention: String,
     pub extra_args: Vec<String>,
+    pub client_transport_security: Transport,
+    pub peer_transport_security: Transport,
+    pub init_acl: Option<Acl>,
+    pub jwt_auth_token_config: Option<Jwt>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -110,6 +127,11 @@ pub enum RecoveryMode {
     Auto,
     Manual,
 }
+
+/// An error that lies in the configuration, or in how a command was called. It exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct Mistake(pub anyhow::Error);
 
 impl Config {
     pub fn load(path: &Path) -> Result<Config> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, marker::PhantomData};
 
 use jiff::SignedDuration;
-use serde::{Deserialize, Deserializer, Serializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub trait Scalar: Sized {
     fn parse(text: &str) -> Result<Self, String>;
@@ -89,6 +89,39 @@ impl Scalar for Duration {
             .and_then(|duration| duration.try_into().ok())
             .filter(|duration| *duration <= CENTURY)
             .ok_or_else(|| format!("{text:?} is not a duration; write it like 30s, 1h30m or 168h"))
+    }
+}
+
+/// A password. It is neither printed nor serialised.
+#[derive(Clone, PartialEq)]
+pub struct Secret(String);
+
+impl Secret {
+    const HIDDEN: &str = "(hidden)";
+
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Scalar for Secret {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text == Secret::HIDDEN {
+            return Err("this is what `config check` prints in a password's place; write the password".to_owned());
+        }
+        Ok(Secret(text.to_owned()))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Secret::HIDDEN)
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(Secret::HIDDEN)
     }
 }
 

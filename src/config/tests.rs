@@ -71,7 +71,6 @@ fn an_impossible_value_is_refused_with_its_key() {
         ("recovery: {restore-from: {provider: s3, bucket: 's3://a/b'}}", "leave out s3://"),
         ("name: \"a\\nb\"", "control character"),
         ("asg: {provider: aws}", "duplicate"),
-        ("etcd: {init-acl: {}}", "line 3: `init-acl` is not supported"),
         ("etcd:\n\tdata-dir: /x", "line 4: YAML cannot be indented with tabs"),
         ("etcd:\n  data-dir:\u{a0}/x", "line 4: there is a no-break space"),
         ("```", "line 3: this is a Markdown fence"),
@@ -119,4 +118,60 @@ fn no_mutation_of_an_example_panics() {
         Config::parse(&bytes).is_err()
     });
     assert!(refused.count() > 1000);
+}
+
+const ISSUED: &str = "tls: {client-ca: {cert-file: /ca.crt, key-file: /ca.key}}\n";
+
+#[test]
+fn security_settings_that_cannot_work_are_refused() {
+    let acl = |acl: &str| format!("{ISSUED}etcd: {{init-acl: {acl}}}");
+    let permission = |permissions: &str| acl(&format!("{{roles: [{{name: r, permissions: [{permissions}]}}]}}"));
+    let clients = |settings: &str| format!("etcd: {{client-transport-security: {{{settings}}}}}");
+    for (addition, expected) in [
+        (clients("cert-file: /a"), "go together"),
+        (clients("auto-tls: true, client-cert-auth: true"), "under auto-tls etcd verifies nobody"),
+        (clients("cert-file: /a, key-file: /b, client-cert-auth: true"), "needs trusted-ca-file"),
+        (clients("cert-file: /a, key-file: /b") + "\n" + ISSUED, "remove that CA, or these certificate files"),
+        ("etcd: {peer-transport-security: {auto-tls: false}}".into(), "peers always use TLS"),
+        ("tls: {cert-ttl: 59s}".into(), "use at least 1m"),
+        ("tls: {extra-names: [a.example]}".into(), "set tls.client-ca"),
+        ("etcd: {init-acl: {rootPassword: x}}".into(), "needs client certificates"),
+        ("etcd: {jwt-auth-token-config: {private-key-file: '/a,sign-method=none'}}".into(), "without `,` and `=`"),
+        ("etcd: {jwt-auth-token-config: {private-key-file: /a, sign-method: none}}".into(), "is not a method"),
+        (acl("{users: [{name: a, roles: [typo]}]}"), "there is no role \"typo\""),
+        (acl("{users: [{name: a}, {name: a}]}"), "declared twice"),
+        (acl("{users: [{name: root}]}"), "rootPassword"),
+        (acl("{roles: [{name: 'etcd-warden:declared'}]}"), "are ours"),
+        (acl("{root-password: x}"), "the nearest valid key is `rootPassword`"),
+        (acl("{rootPassword: (hidden)}"), "write the password"),
+        (acl(&format!("{{rootPassword: {}}}", "x".repeat(73))), "longer than etcd's 72 bytes"),
+        (permission("{mode: all, key: a}"), "read, write or readwrite"),
+        (permission("{mode: read}"), "needs a key"),
+        (permission("{mode: read, key: b, rangeEnd: a}"), "the range is empty"),
+        (permission("{mode: read, key: a}, {mode: write, key: a}"), "as readwrite"),
+    ] {
+        let message = refusal(&format!("{SMALLEST}{addition}"));
+        assert!(message.contains(expected), "{addition}: {message}");
+    }
+}
+
+#[test]
+fn no_message_or_listing_shows_a_password() {
+    let with = |acl: &str| format!("{SMALLEST}{ISSUED}etcd:\n  init-acl: {acl}");
+    for acl in
+        ["s3cret", "{rootPassword: a,s3cret}", "{users: ['ann:s3cret']}", "{users: s3cret}", "{rootPassword: *s3cret}"]
+    {
+        let message = refusal(&with(acl));
+        assert!(message.contains("line 5") && !message.contains("s3cret"), "{acl}: {message}");
+    }
+    let config = parse(&with("{rootPassword: s3cret, users: [{name: ann, password: s3cret}]}"));
+    assert!(!format!("{config:?}{}", serde_yaml::to_string(&config).unwrap()).contains("s3cret"));
+}
+
+#[test]
+fn blank_security_sections_mean_the_defaults() {
+    let blank = "etcd:\n  init-acl: {rootPassword: , roles: , users: }\n  jwt-auth-token-config: {private-key-file: , ttl: 10m}\n  \
+        client-transport-security: {auto-tls: 'false', cert-file: , key-file: }\n  peer-transport-security: {auto-tls: true, \
+        peer-client-cert-auth: false, trusted-ca-file: }";
+    assert_eq!(parse(&format!("{SMALLEST}{blank}")), parse(SMALLEST));
 }

@@ -7,10 +7,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::scalar::{Port, Scalar, Value};
 use super::{
-    Config, EtcdConfig, Provider, RecoveryConfig, RecoveryMode, S3Config, SnapshotConfig, StaticMember, StoreConfig,
-    file,
+    CLIENT_SECTION, Config, EtcdConfig, GroupConfig, Provider, RecoveryConfig, RecoveryMode, S3Config, SnapshotConfig,
+    StaticMember, StoreConfig, TlsConfig, acl, file, security,
 };
 use crate::cluster::{Endpoint, Ports, check_name};
+use crate::plan::access::ROOT;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -25,12 +26,13 @@ pub fn validate(file: file::File) -> Result<Config> {
         warnings.push("snapshot.journal-interval has no effect: this version backs up by snapshots alone".to_owned());
     }
     let recovery = file.recovery.unwrap_or_default();
+    let tls = security::tls(file.tls.unwrap_or_default())?;
     let config = Config {
         name: file.name.0,
         check_interval: at_least("check-interval", &file.check_interval, 5 * SECOND, SECOND / 10)?,
         unhealthy_member_ttl: at_least("unhealthy-member-ttl", &file.unhealthy_member_ttl, 120 * SECOND, 5 * SECOND)?,
         asg: provider(file.asg.unwrap_or_default(), &mut warnings)?,
-        etcd: etcd(file.etcd.unwrap_or_default())?,
+        etcd: etcd(file.etcd.unwrap_or_default(), &tls, &mut warnings)?,
         snapshot: SnapshotConfig {
             interval: at_least("snapshot.interval", &snapshot.interval, 1800 * SECOND, SECOND)?,
             ttl: at_least("snapshot.ttl", &snapshot.ttl, 86_400 * SECOND, SECOND)?,
@@ -45,6 +47,7 @@ pub fn validate(file: file::File) -> Result<Config> {
             wait: at_least("recovery.wait", &recovery.wait, 30 * SECOND, 5 * SECOND)?,
             restore_from: recovery.restore_from.map(restore_from).transpose()?,
         },
+        tls,
         warnings,
     };
     if let StoreConfig::File { dir } = &config.snapshot.store {
@@ -67,6 +70,11 @@ fn at_least(key: &str, value: &Value<Duration>, default: Duration, least: Durati
 }
 
 fn provider(asg: file::Asg, warnings: &mut Vec<String>) -> Result<Provider> {
+    let group = GroupConfig {
+        launch_hook: hook("asg.launch-hook", asg.launch_hook)?,
+        terminate_hook: hook("asg.terminate-hook", asg.terminate_hook)?,
+        replace_unhealthy: asg.replace_unhealthy.0.unwrap_or(false),
+    };
     match asg.provider.0.as_deref() {
         Some("aws") => {
             ensure!(
@@ -74,9 +82,13 @@ fn provider(asg: file::Asg, warnings: &mut Vec<String>) -> Result<Provider> {
                 "asg.members: the aws provider takes its members from the group; remove the list, or use `provider: static`"
             );
             ensure!(asg.name.0.is_none(), "asg.name: on AWS a member's name is its instance id; remove the key");
-            Ok(Provider::Aws)
+            Ok(Provider::Aws(group))
         }
         Some("static") => {
+            ensure!(
+                group == GroupConfig::default(),
+                "asg: launch-hook, terminate-hook and replace-unhealthy need an Auto Scaling group; remove them"
+            );
             let members = static_members(asg.members.unwrap_or_default())?;
             if members.len().is_multiple_of(2) {
                 warnings.push(format!(
@@ -94,6 +106,13 @@ fn provider(asg: file::Asg, warnings: &mut Vec<String>) -> Result<Provider> {
         Some(other) => bail!("asg.provider: {other:?} is not a provider; use aws or static"),
         None => bail!("asg.provider is missing; set it to aws or static"),
     }
+}
+
+fn hook(key: &str, name: Value<String>) -> Result<Option<String>> {
+    let is_fit =
+        |name: &String| name.len() <= 255 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_/".contains(c));
+    ensure!(name.0.as_ref().is_none_or(is_fit), "{key}: give the hook's name: up to 255 letters, digits, -, _ or /");
+    Ok(name.0)
 }
 
 fn static_members(listed: Vec<file::Member>) -> Result<Vec<StaticMember>> {
@@ -124,7 +143,7 @@ fn static_members(listed: Vec<file::Member>) -> Result<Vec<StaticMember>> {
     Ok(members)
 }
 
-fn etcd(etcd: file::Etcd) -> Result<EtcdConfig> {
+fn etcd(etcd: file::Etcd, tls: &TlsConfig, warnings: &mut Vec<String>) -> Result<EtcdConfig> {
     let mode = etcd.auto_compaction_mode.0.unwrap_or_else(|| "periodic".to_owned());
     let retention = etcd.auto_compaction_retention.0.unwrap_or_else(|| "0".to_owned());
     let is_count = retention.parse::<u32>().is_ok();
@@ -146,6 +165,26 @@ fn etcd(etcd: file::Etcd) -> Result<EtcdConfig> {
         backend_quota >= 1 << 20,
         "etcd.backend-quota: {backend_quota} bytes hold no database; add a unit, as in 2GiB"
     );
+    let clients = security::clients(etcd.client_transport_security.unwrap_or_default(), tls, warnings)?;
+    let init_acl = acl::validate(etcd.init_acl.unwrap_or_default())?;
+    let jwt = security::jwt(etcd.jwt_auth_token_config.unwrap_or_default())?;
+    ensure!(
+        init_acl.is_none() || clients.client_cert_auth,
+        "etcd.init-acl needs client certificates, by which the supervisor logs in; set tls.client-ca, or {CLIENT_SECTION}.client-cert-auth"
+    );
+    let sets_tokens = extra_args.iter().any(|argument| argument.trim_start_matches('-').starts_with("auth-token="));
+    ensure!(
+        jwt.is_none() || !sets_tokens,
+        "etcd.extra-args: --auth-token would undo etcd.jwt-auth-token-config; remove one of them"
+    );
+    let uses_passwords = init_acl.iter().flat_map(|acl| acl.passwords()).any(|(user, _)| user != ROOT);
+    if uses_passwords && jwt.is_none() && !sets_tokens {
+        warnings.push(
+            "etcd.init-acl: after a restore, a client that had logged in with a password hangs until it logs in again; \
+             etcd.jwt-auth-token-config prevents that"
+                .to_owned(),
+        );
+    }
     Ok(EtcdConfig {
         data_dir: etcd.data_dir.0.unwrap_or_else(|| "/var/lib/etcd".into()),
         bin_dir: etcd.bin_dir.0,
@@ -156,6 +195,10 @@ fn etcd(etcd: file::Etcd) -> Result<EtcdConfig> {
         auto_compaction_mode: mode,
         auto_compaction_retention: retention,
         extra_args,
+        client_transport_security: clients,
+        peer_transport_security: security::peers(etcd.peer_transport_security.unwrap_or_default(), tls)?,
+        init_acl,
+        jwt_auth_token_config: jwt,
     })
 }
 

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::Discovery;
 use crate::cluster::{Scope, Seat};
 use crate::config::{Config, Provider, StaticMember};
-use crate::plan::{Fact, Fleet, Instance, Listing};
+use crate::plan::{Fact, Fleet, Instance, Lifecycle, Listing};
 
 pub struct FixedList {
     me: Seat,
@@ -46,17 +46,16 @@ impl Discovery for FixedList {
             name: member.name.clone(),
             endpoint: Some(member.endpoint.clone()),
             listing: Listing::Wanted,
+            lifecycle: Lifecycle::Settled,
         };
-        let mut fleet = Fleet {
-            desired: members.len(),
-            instances: members.iter().map(listed).collect(),
-            fates: Default::default(),
-        };
+        let mut fleet =
+            Fleet { desired: members.len(), instances: members.iter().map(listed).collect(), ..Fleet::default() };
         if fleet.instance(&self.me.name).is_none() {
             fleet.instances.push(Instance {
                 name: self.me.name.clone(),
                 endpoint: Some(self.me.endpoint.clone()),
                 listing: Listing::Excluded,
+                lifecycle: Lifecycle::Settled,
             });
         }
         Ok(fleet)

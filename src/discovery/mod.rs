@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 use crate::cluster::{LocalState, Scope, Seat};
 use crate::config::{Config, Provider};
-use crate::plan::{Fact, Fleet};
+use crate::plan::{Fact, Fleet, Request};
 
 #[async_trait]
 pub trait Discovery: Send + Sync {
@@ -24,6 +24,11 @@ pub trait Discovery: Send + Sync {
     /// The instances that are listed, and the fate of these members' instances.
     async fn survey(&self, members: &[Seat]) -> Result<Fleet>;
 
+    /// Returns false if there was nothing left to do. Only a group whose survey shows hooks is asked.
+    async fn request(&self, request: &Request) -> Result<bool> {
+        anyhow::bail!("{request} needs an Auto Scaling group")
+    }
+
     /// Takes up a configuration that was read again.
     fn reload(&self, _config: &Config) -> Result<()> {
         Ok(())
@@ -35,9 +40,9 @@ pub fn check(config: &Config) -> Result<()> {
     match &config.asg {
         Provider::Static { name, members } => fixed::FixedList::new(config, name, members).map(drop),
         #[cfg(feature = "aws")]
-        Provider::Aws => aws::check_metadata_enabled(),
+        Provider::Aws(_) => aws::check_metadata_enabled(),
         #[cfg(not(feature = "aws"))]
-        Provider::Aws => Err(not_built()),
+        Provider::Aws(_) => Err(not_built()),
     }
 }
 
@@ -48,9 +53,9 @@ pub async fn connect(config: &Config, state: Option<&LocalState>) -> Result<Arc<
     match &config.asg {
         Provider::Static { name, members } => Ok(Arc::new(fixed::FixedList::new(config, name, members)?)),
         #[cfg(feature = "aws")]
-        Provider::Aws => Ok(Arc::new(aws::Group::connect(config.name.clone(), state).await?)),
+        Provider::Aws(group) => Ok(Arc::new(aws::Group::connect(config.name.clone(), group.clone(), state).await?)),
         #[cfg(not(feature = "aws"))]
-        Provider::Aws => Err(not_built()),
+        Provider::Aws(_) => Err(not_built()),
     }
 }
 

@@ -1,58 +1,25 @@
 //! The calls that we make to one etcd member, each with a timeout. None of them writes a key.
 
-use std::collections::HashMap;
+use std::error::Error;
+use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType, GetOptions, MemberAddOptions};
-use tokio::io::AsyncWriteExt;
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, AuthClient, GetOptions, MemberAddOptions};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tonic::Code;
 use tonic::transport::Channel;
 
 use super::peer_url;
 use crate::cluster::{Endpoint, Id, Ports, Position};
+use crate::pki::Caller;
 use crate::plan::{Change, EtcdMember, MemberList, Probe};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Keeps one connection to each member.
-#[derive(Clone, Default)]
-pub struct Dialer {
-    clients: Arc<Mutex<HashMap<Endpoint, Client>>>,
-}
-
-impl Dialer {
-    pub async fn client(&self, endpoint: &Endpoint) -> Result<Client> {
-        let clients = || self.clients.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(client) = clients().get(endpoint) {
-            return Ok(client.clone());
-        }
-        let url = format!("http://{}", endpoint.authority(endpoint.ports.client));
-        let client = Client::over(tonic::transport::Endpoint::from_shared(url)?).await?;
-        clients().insert(endpoint.clone(), client.clone());
-        Ok(client)
-    }
-
-    /// The member, if it answers at this endpoint under these ids. Otherwise the connection is dropped, since one
-    /// that a partition has cut would take minutes to notice.
-    pub async fn probe(&self, endpoint: &Endpoint, cluster: Id, member: Id) -> Option<(Client, Probe)> {
-        let client = self.client(endpoint).await.ok()?;
-        match client.status().await {
-            Ok(status) if (status.cluster, status.member) == (cluster, member) => Some((client, status.probe)),
-            _ => {
-                self.retain(|known| known != endpoint);
-                None
-            }
-        }
-    }
-
-    pub fn retain(&self, keep: impl Fn(&Endpoint) -> bool) {
-        self.clients.lock().unwrap_or_else(PoisonError::into_inner).retain(|endpoint, _| keep(endpoint));
-    }
-}
 
 #[derive(Clone)]
 pub struct Client {
@@ -66,22 +33,73 @@ pub struct Status {
     pub probe: Probe,
 }
 
-async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T> {
+/// Marks the error of a member that is up, where one side does not accept the other.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(String);
+
+fn explain(status: &tonic::Status) -> anyhow::Error {
+    let causes = || std::iter::successors(status.source(), |&cause| cause.source());
+    let is_invalid = |cause: &&(dyn Error + 'static)| {
+        cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::InvalidData)
+    };
+    // In TLS 1.3 a server refuses our certificate after the handshake, and HTTP/2 passes on only the words.
+    let of_tls = causes().find(|cause| is_invalid(cause) || cause.to_string().contains("received fatal alert"));
+    let message = status.message();
+    match of_tls {
+        Some(cause) => Refused(format!("TLS fails: {cause}")).into(),
+        None if status.code() == Code::PermissionDenied || message.contains("user name is empty") => {
+            Refused(message.to_owned()).into()
+        }
+        None => anyhow!("{message}"),
+    }
+}
+
+pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T> {
     match tokio::time::timeout(limit, call).await {
         Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(etcd_client::Error::GRpcStatus(status))) => Err(anyhow!("{}", status.message())),
+        Ok(Err(etcd_client::Error::GRpcStatus(status))) => Err(explain(&status)),
         Ok(Err(other)) => Err(other.into()),
         Err(_) => Err(anyhow!("etcd did not answer in {limit:?}")),
     }
 }
 
+fn target(authority: &str) -> Result<tonic::transport::Endpoint> {
+    Ok(tonic::transport::Endpoint::from_shared(format!("http://{authority}"))?.connect_timeout(READ_TIMEOUT))
+}
+
 impl Client {
-    pub(super) async fn over(endpoint: tonic::transport::Endpoint) -> Result<Client> {
-        let channel = endpoint.connect_timeout(READ_TIMEOUT).connect_lazy();
+    pub(super) async fn plain(authority: &str) -> Result<Client> {
+        Client::over(target(authority)?.connect_lazy()).await
+    }
+
+    /// Speaks TLS with `host` over each stream that `connect` opens.
+    pub(super) async fn secure<S, F>(
+        authority: &str,
+        host: String,
+        caller: Caller,
+        connect: impl Fn() -> F + Send + 'static,
+    ) -> Result<Client>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        F: Future<Output = io::Result<S>> + Send + 'static,
+    {
+        let connector = tower::service_fn(move |_| {
+            let (stream, caller, host) = (connect(), caller.clone(), host.clone());
+            async move { caller.secure(stream.await?, &host).await.map(TokioIo::new) }
+        });
+        Client::over(target(authority)?.connect_with_connector_lazy(connector)).await
+    }
+
+    async fn over(channel: Channel) -> Result<Client> {
         Ok(Client {
             etcd: etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), None).await?,
             channel,
         })
+    }
+
+    pub(super) fn auth(&self) -> AuthClient {
+        self.etcd.auth_client()
     }
 
     pub async fn status(&self) -> Result<Status> {

@@ -15,6 +15,7 @@ use crate::durable::{self, if_found};
 use crate::plan::{Disk, Files};
 
 const PRIVATE: u32 = 0o700;
+const CERTIFICATES: &str = "tls";
 
 #[derive(Clone)]
 pub struct DataDir {
@@ -154,6 +155,14 @@ impl DataDir {
 
     pub fn delete_aside(&self) -> Result<()> {
         Ok(if_found(fs::remove_dir_all(self.ours("aside"))).map(drop)?)
+    }
+
+    pub fn certificate_folder(&self) -> PathBuf {
+        self.ours(CERTIFICATES)
+    }
+
+    pub fn create_certificate_folder(&self) -> Result<PathBuf> {
+        self.create(CERTIFICATES).with_context(|| format!("cannot write to {}", self.root.display()))
     }
 
     /// etcd writes its peer certificate without syncing it, and would fail for ever on a torn one.

@@ -1,13 +1,15 @@
 //! etcd's command line. Each flag is one `--name=value` argument, so no value can become a flag of its own.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use tokio::process::Command;
 
 use super::{Programs, Version};
 use crate::cluster::{Endpoint, Seat};
-use crate::config::EtcdConfig;
+use crate::config::{EtcdConfig, Jwt};
+use crate::pki::{Keeper, Serving};
 use crate::plan::Launch;
 
 /// Flags that we set, or that would break a guarantee. One that ends in `*` stands for all that start so.
@@ -33,11 +35,15 @@ const OWNED: &[&str] = &[
     "key-file",
     "trusted-ca-file",
     "client-cert-auth",
+    "client-cert-file",
+    "client-key-file",
     "peer-auto-tls",
     "peer-cert-file",
     "peer-key-file",
     "peer-trusted-ca-file",
     "peer-client-cert-auth",
+    "peer-client-cert-file",
+    "peer-client-key-file",
     "socket-reuse-port",
     "log-outputs",
     "log-format",
@@ -66,10 +72,42 @@ pub fn peer_url(endpoint: &Endpoint) -> String {
     format!("https://{}", endpoint.peer_authority())
 }
 
+pub(super) fn client_tls(serving: &Serving) -> Vec<String> {
+    tls("--", serving)
+}
+
+/// The peer port's flags are the client port's with a prefix.
+fn tls(prefix: &str, serving: &Serving) -> Vec<String> {
+    let files = match serving {
+        Serving::Plain => return Vec::new(),
+        Serving::AutoTls => return vec![format!("{prefix}auto-tls")],
+        Serving::Files(files) => files,
+    };
+    let calling = files.client_certificate.as_ref();
+    let paths = [
+        ("cert-file", Some(&files.certificate.cert_file)),
+        ("key-file", Some(&files.certificate.key_file)),
+        ("client-cert-file", calling.map(|files| &files.cert_file)),
+        ("client-key-file", calling.map(|files| &files.key_file)),
+        ("trusted-ca-file", files.trusted_ca_file.as_ref()),
+    ];
+    let paths = paths.into_iter().filter_map(|(name, path)| Some(format!("{prefix}{name}={}", path?.display())));
+    paths.chain(files.client_cert_auth.then(|| format!("{prefix}client-cert-auth"))).collect()
+}
+
+fn tokens(Jwt { private_key_file, public_key_file, sign_method, ttl }: &Jwt) -> String {
+    let public: String = public_key_file.iter().map(|file| format!(",pub-key={}", file.display())).collect();
+    let (private, ttl) = (private_key_file.display(), ttl.as_secs());
+    format!("--auth-token=jwt,priv-key={private}{public},sign-method={sign_method},ttl={ttl}s")
+}
+
 pub struct Flags<'a> {
     pub config: &'a EtcdConfig,
     pub me: &'a Seat,
     pub bind: IpAddr,
+    pub keeper: &'a Keeper,
+    /// Where the issued certificates are.
+    pub certificates: &'a Path,
 }
 
 impl Flags<'_> {
@@ -80,7 +118,13 @@ impl Flags<'_> {
     }
 
     fn arguments(&self, version: Version, launch: &Launch) -> Vec<String> {
-        let Flags { config, me, bind } = self;
+        let Flags { config, me, bind, keeper, certificates } = self;
+        let mut client = keeper.client(certificates);
+        let scheme = if matches!(client, Serving::Plain) { "http" } else { "https" };
+        if let Serving::Files(files) = &mut client {
+            // That one is the supervisor's. etcd would lend it to the callers of its JSON gateway.
+            files.client_certificate = None;
+        }
         let ports = me.endpoint.ports;
         let listen = |port| SocketAddr::new(*bind, port);
         let advertised = Endpoint {
@@ -93,16 +137,15 @@ impl Flags<'_> {
         let mut arguments = vec![
             format!("--name={}", me.name),
             format!("--data-dir={}", config.data_dir.display()),
-            format!("--listen-client-urls=http://{}", listen(ports.client)),
+            format!("--listen-client-urls={scheme}://{}", listen(ports.client)),
             format!("--listen-peer-urls=https://{}", listen(ports.peer)),
             format!("--listen-metrics-urls=http://{}", listen(ports.metrics)),
-            format!("--advertise-client-urls=http://{}", advertised.authority(ports.client)),
+            format!("--advertise-client-urls={scheme}://{}", advertised.authority(ports.client)),
             format!("--initial-advertise-peer-urls={}", peer_url(&me.endpoint)),
             format!("--initial-cluster={}={}{others}", me.name, peer_url(&me.endpoint)),
             format!("--initial-cluster-token={}", launch.generation),
             // Never `new`: should the files vanish at this moment, etcd fails instead of founding an empty cluster.
             "--initial-cluster-state=existing".to_owned(),
-            "--peer-auto-tls".to_owned(),
             "--self-signed-cert-validity=100".to_owned(),
             format!("--quota-backend-bytes={}", config.backend_quota),
             format!("--auto-compaction-mode={}", config.auto_compaction_mode),
@@ -110,6 +153,18 @@ impl Flags<'_> {
             "--log-level=warn".to_owned(),
         ];
         arguments.extend(config.max_request_bytes.map(|bytes| format!("--max-request-bytes={bytes}")));
+        arguments.extend(client_tls(&client).into_iter().chain(tls("--peer-", &keeper.peer(certificates))));
+        arguments.extend(config.jwt_auth_token_config.as_ref().map(tokens));
+        // The gateway's callers would be root.
+        arguments.extend(
+            (config.init_acl.is_some() && keeper.serves_as_its_user())
+                .then(|| "--enable-grpc-gateway=false".to_owned()),
+        );
+        // etcd compares a peer's names with the address that it calls from, which need not be the one that it listens on.
+        arguments.extend(keeper.issues_to_peers().then(|| match version.minor {
+            5 => "--experimental-peer-skip-client-san-verification".to_owned(),
+            _ => "--peer-skip-client-san-verification".to_owned(),
+        }));
         // A member that is being defragmented would otherwise keep its clients waiting.
         arguments.extend(match version {
             Version { minor: 5, patch: ..14 } => None,

@@ -1,22 +1,30 @@
 //! An etcd on scratch data that nothing can reach: it listens only on Unix sockets in a private folder.
 //!
-//! Nor can it reach its old peers, which it dials until it has applied their removal: it is given no peer
-//! certificates, so it trusts none of theirs.
+//! Nor can it reach its old peers, which it dials until it has applied their removal: it is given no CA, not even the
+//! system's, so it trusts none of them.
+//!
+//! Its data may have auth on, so we call it as root, with a certificate from a CA that is made for the occasion.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use tokio::net::UnixStream;
 
+use super::flags::client_tls;
 use super::process::Ending;
 use super::{Client, Process, Programs, peer_url};
 use crate::cluster::{Generation, Seat};
+use crate::pki::{Authority, Caller, Issued, Serving};
 
 const START_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// etcd takes the "host:port" of a Unix URL as a file's name in its working directory.
 const CLIENT_SOCKET: &str = "client:0";
+const HOST: &str = "client";
+const CERTIFICATE_TTL: Duration = Duration::from_secs(24 * 3600);
 
 pub enum Startup<'a> {
     /// The founder of a generation, on an empty or a freshly restored directory.
@@ -38,12 +46,17 @@ impl PrivateEtcd {
         data_dir: &Path,
         startup: Startup<'_>,
     ) -> Result<Result<PrivateEtcd, Ending>> {
+        let authority = Arc::new(Authority::throwaway(CERTIFICATE_TTL)?);
+        let certificate = Issued::new("private", authority.clone(), vec![HOST.to_owned()], CERTIFICATE_TTL, true)?;
+        certificate.write(data_dir)?;
         let mut command = programs.etcd();
+        command.envs([("SSL_CERT_FILE", "/dev/null"), ("SSL_CERT_DIR", "/dev/null")]);
+        command.args(client_tls(&Serving::Files(certificate.files(Path::new("")))));
         command.current_dir(data_dir).args([
             "--data-dir=.",
             "--listen-peer-urls=unix://peer:0",
-            &format!("--listen-client-urls=unix://{CLIENT_SOCKET}"),
-            &format!("--advertise-client-urls=unix://{CLIENT_SOCKET}"),
+            &format!("--listen-client-urls=unixs://{CLIENT_SOCKET}"),
+            &format!("--advertise-client-urls=unixs://{CLIENT_SOCKET}"),
             "--enable-grpc-gateway=false",
             "--quota-backend-bytes=-1",
             "--log-level=warn",
@@ -62,8 +75,9 @@ impl PrivateEtcd {
 
         // A socket's path holds 107 bytes, which a deep data directory would exceed.
         let folder = File::open(data_dir)?;
-        let socket = format!("unix:///proc/self/fd/{}/{CLIENT_SOCKET}", folder.as_raw_fd());
-        let client = Client::over(tonic::transport::Endpoint::from_shared(socket)?).await?;
+        let socket = format!("/proc/self/fd/{}/{CLIENT_SOCKET}", folder.as_raw_fd());
+        let connect = move || UnixStream::connect(socket.clone());
+        let client = Client::secure(HOST, HOST.to_owned(), Caller::Issued(authority), connect).await?;
         let ready = async {
             while client.read_linearizably().await.is_err() {
                 tokio::time::sleep(Duration::from_millis(20)).await;

@@ -1,10 +1,13 @@
 //! Prometheus metrics. `docs/http.md` lists them.
 
+use std::collections::BTreeMap;
+
 use prometheus::core::Collector;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder};
 
 use super::{NodeState, Status};
 use crate::cluster::{Cluster, Role};
+use crate::pki::Expiry;
 use crate::plan::{Action, Observation, Outcome};
 
 pub struct Metrics {
@@ -18,6 +21,7 @@ pub struct Metrics {
     reachable: IntGaugeVec,
     snapshots: IntGauge,
     newest_snapshot: IntGauge,
+    certificates: IntGaugeVec,
     actions: IntCounterVec,
     pub etcd_exits: IntCounter,
 }
@@ -56,6 +60,11 @@ impl Metrics {
             newest_snapshot: gauge(
                 "newest_snapshot_timestamp_seconds",
                 "When the generation's newest snapshot was taken.",
+            )?,
+            certificates: gauges(
+                "certificate_expiry_timestamp_seconds",
+                "When a certificate that is in use ends.",
+                &["purpose", "subject"],
             )?,
             actions: registered(&registry, actions)?,
             etcd_exits: registered(
@@ -103,7 +112,28 @@ impl Metrics {
             Outcome::Damaged(_) => "damaged",
             Outcome::Failed(_) => "failed",
         };
-        self.actions.with_label_values(&[action.label(), outcome]).inc();
+        self.count_action(action.label(), outcome);
+    }
+
+    pub fn count_action(&self, action: &str, outcome: &str) {
+        self.actions.with_label_values(&[action, outcome]).inc();
+    }
+
+    /// Of certificates with one purpose and subject, the first to end counts.
+    pub fn note_certificates(&self, expiries: &[Expiry]) {
+        let mut ends = BTreeMap::new();
+        for Expiry { purpose, subject, time } in expiries {
+            let end = ends.entry([*purpose, subject.as_str()]).or_insert(*time);
+            *end = (*end).min(*time);
+        }
+        // Not by a reset, in which a scrape could find nothing.
+        for series in self.certificates.collect().iter().flat_map(|family| family.get_metric()) {
+            let labels: Vec<&str> = series.get_label().iter().map(|label| label.value()).collect();
+            if ends.keys().all(|current| *current != *labels) {
+                let _ = self.certificates.remove_label_values(&labels);
+            }
+        }
+        ends.iter().for_each(|(labels, end)| self.certificates.with_label_values(labels).set(end.as_second()));
     }
 
     pub fn render(&self) -> Result<String> {

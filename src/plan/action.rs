@@ -1,7 +1,9 @@
 //! What the planner can ask for. Each action is safe to repeat and safe to be killed in.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
+use super::access::Access;
 use super::{EtcdMember, Wait};
 use crate::cluster::{Claim, Endpoint, Generation, Id, LocalState, Record, RestoreRequest, Snapshot};
 
@@ -62,9 +64,15 @@ pub enum Task {
     /// Find out whether etcd fails on a private copy of our data too.
     CheckData,
     /// Build the claim's data directory, upload it as the first snapshot, and install it as provisional.
-    Build(Box<Claim>, Box<Record>),
+    Build(Box<Claim>, Box<Record>, Access),
     /// Restore the requested snapshot in private, and throw the result away.
-    Rehearse(RestoreRequest),
+    Rehearse(Box<RestoreRequest>, Access),
+    /// Apply `init-acl` to our running etcd.
+    DeclareUsers {
+        supervisors: BTreeSet<String>,
+        /// The generation, and how far its users had come when this was planned.
+        at: (u32, u64),
+    },
     Verify(Snapshot),
     /// Delete these snapshots, and these nodes' reports.
     Expire(Vec<Snapshot>, Vec<String>),
@@ -90,7 +98,8 @@ impl Task {
             Task::Salvage(_) => "salvage",
             Task::CheckData => "check-data",
             Task::Build(..) => "build",
-            Task::Rehearse(_) => "rehearse",
+            Task::Rehearse(..) => "rehearse",
+            Task::DeclareUsers { .. } => "declare-users",
             Task::Verify(_) => "verify",
             Task::Expire(..) => "expire",
         }
@@ -168,8 +177,9 @@ impl fmt::Display for Task {
             Task::Snapshot(..) => write!(f, "taking a snapshot"),
             Task::Salvage(generation) => write!(f, "uploading this node's data of generation {}", generation.number),
             Task::CheckData => write!(f, "checking the data on a private copy, since etcd keeps failing"),
-            Task::Build(claim, _) => write!(f, "building generation {}", claim.generation.number),
-            Task::Rehearse(request) => write!(f, "checking that {} restores", request.snapshot),
+            Task::Build(claim, ..) => write!(f, "building generation {}", claim.generation.number),
+            Task::DeclareUsers { .. } => write!(f, "applying init-acl"),
+            Task::Rehearse(request, _) => write!(f, "checking that {} restores", request.snapshot),
             Task::Verify(snapshot) => write!(f, "verifying {}", snapshot.name),
             Task::Expire(snapshots, reports) => {
                 write!(f, "deleting {} expired snapshots and {} old reports", snapshots.len(), reports.len())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::memory::Condition;
 use super::situation::{Situation, all_reports};
-use super::{Fate, Rule, StoreView, Task, Wait, wait};
+use super::{Fate, Rule, StoreView, Task, Wait, access, wait};
 use crate::cluster::{
     Catalog, Claim, Cluster, EventKind, Generation, Member, Origin, OwnData, Phase, Record, Role, SnapshotName, Source,
 };
@@ -33,7 +33,10 @@ pub(super) fn form(now: &Situation, store: &StoreView, record: &Record) -> Rule 
     };
     match now.data().filter(|data| data.generation == claim.generation && now.has_whole_data()) {
         Some(data) => commit(now, store, record, claim, data, passed_over),
-        None => now.begin(Task::Build(Box::new(claim.clone()), Box::new(record.clone()))),
+        None => {
+            let access = access::for_next_generation(now, store, record);
+            now.begin(Task::Build(Box::new(claim.clone()), Box::new(record.clone()), access))
+        }
     }
 }
 

@@ -40,6 +40,10 @@ pub(super) enum Condition {
     Quiet(Option<Generation>, String, u64),
     /// The report is of a node that is neither listed nor a member.
     Departed(String),
+    /// The cluster serves, and this node is not a caught-up voter of it.
+    Outside,
+    /// The instance should be a healthy voter, and is not.
+    Broken(String),
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +78,8 @@ pub struct Memory {
     pub(super) rehearsal: Option<Rehearsal>,
     /// Our etcd's files are gone, and the store has been offered what it still held in memory.
     pub(super) rescued: bool,
+    /// The last application of `init-acl` that succeeded.
+    pub(super) declared: Option<Task>,
     stopping: bool,
 }
 
@@ -133,9 +139,10 @@ impl Memory {
             (Action::Begin(Task::Salvage(_)), damage) => {
                 (self.salvaged, self.unsalvageable) = (damage.is_none(), damage)
             }
+            (Action::Begin(task @ Task::DeclareUsers { .. }), _) => self.declared = Some(task.clone()),
             (Action::Begin(Task::CheckData), damage) => self.data_damage = Some(damage),
-            (Action::Begin(Task::Build(claim, _)), Some(_)) => self.damaged.extend(claim.source.clone()),
-            (Action::Begin(Task::Rehearse(request)), error) => {
+            (Action::Begin(Task::Build(claim, ..)), Some(_)) => self.damaged.extend(claim.source.clone()),
+            (Action::Begin(Task::Rehearse(request, _)), error) => {
                 self.rehearsal = Some(Rehearsal { request: request.id, error })
             }
             (Action::Begin(Task::Verify(snapshot)), None) => drop(self.sound.insert(snapshot.clone())),
@@ -164,7 +171,7 @@ impl Memory {
         self.count_failure(action.label(), error);
         let gives_up = self.failures_of(action.label()) >= ATTEMPTS;
         match action {
-            Action::Begin(Task::Rehearse(request)) if gives_up => {
+            Action::Begin(Task::Rehearse(request, _)) if gives_up => {
                 self.rehearsal = Some(Rehearsal { request: request.id, error: Some(error.to_owned()) });
                 self.failures.remove(action.label());
             }
@@ -227,7 +234,7 @@ impl Memory {
 }
 
 fn conditions(now: &Situation) -> Vec<Condition> {
-    let mut conditions = Vec::new();
+    let mut conditions = super::lifecycle::conditions(now);
     let seen = now.seen;
     if now.own_probe().is_some() && now.has_whole_data() && now.data().map(|data| data.member) == seen.running {
         conditions.push(Condition::EtcdUp);

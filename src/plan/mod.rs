@@ -2,9 +2,11 @@
 //!
 //! `docs/design.md` has the safety argument that these rules carry out.
 
+pub mod access;
 mod action;
 mod backups;
 mod formation;
+mod lifecycle;
 mod loss;
 mod membership;
 mod memory;
@@ -17,11 +19,12 @@ mod situation;
 mod wait;
 
 pub use action::{Action, Change, Launch, Outcome, Step, Task};
+pub use lifecycle::Request;
 pub use membership::MAX_VOTERS;
 pub use memory::Memory;
 pub use observation::{
-    Disk, EtcdMember, Fact, Fate, Files, Fleet, Instance, Listing, MemberList, Observation, Probe, Settings, StoreView,
-    Stored,
+    Disk, EtcdMember, Fact, Fate, Files, Fleet, Hook, Instance, Lifecycle, Listing, MemberList, Observation, Probe,
+    Settings, StoreView, Stored,
 };
 pub use wait::Wait;
 
@@ -51,6 +54,7 @@ pub struct Decision {
     pub publish: bool,
     /// The node is a voter that means to stay. It is ready if it has a quorum as well.
     pub in_service: bool,
+    pub requests: Vec<Request>,
 }
 
 /// Decides one step. `memory` must have taken note of this observation.
@@ -60,7 +64,8 @@ pub fn plan(seen: &Observation, memory: &Memory, settings: &Settings) -> Decisio
     let report = situation.report(memory.reason(&step));
     let foreign = situation.data().is_some() && situation.held.is_none();
     let publish = situation.may_write() && !foreign && situation.stored_report(&report.name) != Some(&report);
-    Decision { step, report, publish, in_service: situation.in_service() }
+    let requests = lifecycle::requests(&situation, &step);
+    Decision { step, report, publish, in_service: situation.in_service(), requests }
 }
 
 /// The cluster whose members an observation must ask: that of the newer of the stored record and the one we hold.
@@ -104,9 +109,10 @@ fn follow(now: &Situation, store: &StoreView, record: &Record) -> Rule {
     if record.phase != Phase::Active {
         return recovery::rebuild(now, store, record, cluster);
     }
+    access::keep_declared(now, record)?;
     backups::keep_up(now, store, record, cluster)?;
     membership::copy_from_etcd(now, record, cluster)?;
-    recovery::answer_operator(now, record, cluster)?;
+    recovery::answer_operator(now, store, record, cluster)?;
     if record.paused {
         return wait(Wait::Paused);
     }

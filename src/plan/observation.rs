@@ -23,6 +23,11 @@ pub struct Settings {
     pub manual_recovery: bool,
     /// 6 for etcd 3.6.
     pub etcd_minor: u32,
+    /// `init-acl` is set.
+    pub declares_users: bool,
+    /// The user that this supervisor's certificate names, where etcd looks at that.
+    pub user: Option<String>,
+    pub replace_unhealthy: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -54,12 +59,14 @@ pub struct Observation {
     pub live: BTreeMap<String, Report>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fleet {
     pub desired: usize,
     pub instances: Vec<Instance>,
     /// The members' instances that the cloud no longer runs. Static hosts have no fate.
     pub fates: BTreeMap<String, Fate>,
+    /// Instances that wait in our terminate hook, and no longer run to complete it.
+    pub halted_in_hook: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +75,34 @@ pub struct Instance {
     /// None until the cloud shows it running.
     pub endpoint: Option<Endpoint>,
     pub listing: Listing,
+    pub lifecycle: Lifecycle,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifecycle {
+    Settled,
+    /// The group is launching or replacing it, or is about to.
+    Changing,
+    /// The group waits for a supervisor's word.
+    InHook(Hook),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hook {
+    Launch,
+    Terminate,
+    /// On the way into a warm pool, a new instance waits in the launch hook and an old one in the terminate hook.
+    WarmPool,
+}
+
+impl std::fmt::Display for Hook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Hook::Launch => "launch",
+            Hook::Terminate => "terminate",
+            Hook::WarmPool => "warm pool's",
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::situation::Situation;
-use super::{Action, PASS, Rule, StoreView, Task, Wait, act, formation, wait};
+use super::{Action, PASS, Rule, StoreView, Task, Wait, access, act, formation, wait};
 use crate::cluster::{Cluster, EventKind, Holding, Member, Phase, Record, Report, Role};
 
 /// Every start and every change of leader passes through a moment without a quorum, which calls for no operator.
@@ -59,7 +59,7 @@ fn give_up_own_vote(now: &Situation, record: &Record, cluster: &Cluster) -> Rule
 }
 
 /// Nothing stops for a restore until so many voters have tried it in private that the rest can have no quorum.
-pub(super) fn answer_operator(now: &Situation, record: &Record, cluster: &Cluster) -> Rule {
+pub(super) fn answer_operator(now: &Situation, store: &StoreView, record: &Record, cluster: &Cluster) -> Rule {
     let Some(request) = &record.restore else { return PASS };
     if now.seen.time >= request.expires {
         return now.swap(record, EventKind::Operator, "the request to restore has expired".to_owned(), |next| {
@@ -67,7 +67,7 @@ pub(super) fn answer_operator(now: &Situation, record: &Record, cluster: &Cluste
         });
     }
     let Some(own) = now.memory.rehearsal.as_ref().filter(|rehearsal| rehearsal.request == request.id) else {
-        let task = Task::Rehearse(request.clone());
+        let task = Task::Rehearse(Box::new(request.clone()), access::for_next_generation(now, store, record));
         return if now.seen.task.as_ref() == Some(&task) { PASS } else { act(Action::Begin(task)) };
     };
     let agrees = |member: &Member| {

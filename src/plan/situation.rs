@@ -232,6 +232,7 @@ impl<'a> Situation<'a> {
             revision: self.memory.revision.filter(|_| self.seen.quorum.is_none()),
             progress: self.memory.progress,
             rehearsal: self.memory.rehearsal.clone(),
+            user: self.settings.user.clone(),
             reason,
         }
     }

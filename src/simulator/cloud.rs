@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::host::{Host, endpoint};
 use super::world::{Millis, World};
 use crate::cluster::Scope;
-use crate::plan::{Fact, Fate, Fleet, Instance, Listing};
+use crate::plan::{Fact, Fate, Fleet, Instance, Lifecycle, Listing};
 
 pub struct Cloud {
     pub aws: bool,
@@ -76,10 +76,11 @@ impl World {
                 fates.insert(host.name.clone(), fate);
             } else if aws || !host.excluded || h == viewer {
                 let listing = if host.excluded { Listing::Excluded } else { Listing::Wanted };
-                instances.push(Instance { name: host.name.clone(), endpoint: Some(endpoint(host.address)), listing });
+                let endpoint = Some(endpoint(host.address));
+                instances.push(Instance { name: host.name.clone(), endpoint, listing, lifecycle: Lifecycle::Settled });
             }
         }
         let desired = if aws { self.cloud.desired } else { self.hosts.iter().filter(|host| !host.excluded).count() };
-        Ok(Fleet { desired, instances, fates })
+        Ok(Fleet { desired, instances, fates, ..Fleet::default() })
     }
 }

@@ -75,7 +75,7 @@ impl World {
                 self.reach_disk(h)?;
                 self.hosts[h].volume.usable().map_or_else(damaged, |_| DONE)
             }
-            (Task::Build(claim, _), 0) => {
+            (Task::Build(claim, ..), 0) => {
                 if let Some(source) = &claim.source
                     && self.verify(h, &source.snapshot)? != Some(Outcome::Done)
                 {
@@ -87,14 +87,15 @@ impl World {
                 job.upload = Some(SnapshotName::new(claim.generation, position, self.time(host.skew), &host.name));
                 Ok(None)
             }
-            (Task::Build(_, record), 2) => self.save_provisional(h, record, job.built.ok_or("nothing was built")?),
+            (Task::Build(_, record, _), 2) => self.save_provisional(h, record, job.built.ok_or("nothing was built")?),
             (Task::Build(..), _) => {
                 self.reach_disk(h)?;
                 self.check_overwrite(h);
                 self.hosts[h].volume.replace_member(job.built);
                 DONE
             }
-            (Task::Rehearse(request), _) => self.verify(h, &request.snapshot),
+            (Task::DeclareUsers { .. }, _) => unreachable!("the model has no users"),
+            (Task::Rehearse(request, _), _) => self.verify(h, &request.snapshot),
             (Task::Verify(snapshot), _) => self.verify(h, &snapshot.name),
             (Task::Expire(snapshots, reports), _) => {
                 let (snapshots, reports, observed_at) = (snapshots.clone(), reports.clone(), job.observed_at);

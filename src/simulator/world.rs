@@ -95,6 +95,9 @@ impl World {
             recovery_wait: Duration::from_secs(15),
             manual_recovery: rng.u8(..5) == 0,
             etcd_minor: 6,
+            declares_users: false,
+            user: None,
+            replace_unhealthy: false,
         };
         let mut world = World {
             cloud: Cloud::new(rng.bool(), size),

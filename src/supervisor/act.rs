@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Child, RunningTask, Supervisor, tasks};
+use super::{Child, Node, RunningTask, Supervisor, certificates, tasks};
 use crate::durable::blocking;
 use crate::etcd::{DataDir, Flags, Process};
 use crate::plan::{Action, Launch, Observation, Outcome};
@@ -67,7 +67,11 @@ impl Supervisor {
             self.on_disk(DataDir::clear_member).await?;
         }
         self.on_disk(DataDir::clear_certificates).await?;
-        let flags = Flags { config: &self.node.config.etcd, me: &seen.me, bind: self.node.bind };
+        let node = self.node.clone();
+        blocking(move || certificates::write(&node)).await?;
+        let Node { config, bind, keeper, data_dir, .. } = &*self.node;
+        let certificates = data_dir.certificate_folder();
+        let flags = Flags { config: &config.etcd, me: &seen.me, bind: *bind, keeper, certificates: &certificates };
         let process = Process::spawn(
             flags.command(&self.node.programs, launch),
             |line| tracing::info!(target: "etcd", "etcd: {line}"),

@@ -1,10 +1,13 @@
 //! The loop: observe, plan, act.
 
 mod act;
+mod certificates;
 mod fleet;
+mod group;
 mod narrator;
 mod observe;
 mod startup;
+mod systemd;
 mod tasks;
 
 use std::future::pending;
@@ -15,13 +18,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::config::Config;
 use crate::discovery::Discovery;
 use crate::etcd::{DataDir, Dialer, Process, Programs};
-use crate::plan::{self, Action, Memory, Outcome, Settings, Step, Task};
+use crate::pki::Keeper;
+use crate::plan::{self, Action, Memory, Outcome, Request, Settings, Step, Task};
 use crate::store::Ledger;
+use group::GroupRequests;
 use narrator::Narrator;
 pub use observe::{Answers, ask_members};
 use observe::{Look, Observer};
@@ -45,6 +51,7 @@ struct Node {
     dialer: Dialer,
     discovery: Arc<dyn Discovery>,
     bind: IpAddr,
+    keeper: Keeper,
 }
 
 struct Child {
@@ -86,6 +93,7 @@ enum Event {
     Signal { stop: bool },
     EtcdEnded(String),
     TaskEnded(Outcome),
+    RequestEnded(Request, Result<bool>),
 }
 
 /// The things that can end a wait or an observation early.
@@ -93,16 +101,18 @@ struct Sources {
     signals: Signals,
     child: Option<Child>,
     task: Option<RunningTask>,
+    group: GroupRequests,
 }
 
 impl Sources {
     async fn next(&mut self) -> Event {
-        let Sources { signals, child, task } = self;
+        let Sources { signals, child, task, group } = self;
         let etcd = async { if let Some(child) = child { child.process.ended().await } else { pending().await } };
         let task = async { if let Some(task) = task { (&mut task.handle).await } else { pending().await } };
         tokio::select! {
             stop = signals.next_is_stop() => Event::Signal { stop },
             ending = etcd => Event::EtcdEnded(ending.to_string()),
+            (request, result) = group.ended() => Event::RequestEnded(request, result),
             outcome = task => Event::TaskEnded(outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string()))),
         }
     }
@@ -115,6 +125,7 @@ pub struct Supervisor {
     memory: Memory,
     observer: Observer,
     narrator: Narrator,
+    certificate_problems: watch::Receiver<Vec<String>>,
     sources: Sources,
     stopping: bool,
 }
@@ -131,6 +142,7 @@ impl Supervisor {
         let mut resting = false;
         let mut waiting_since = (Instant::now(), "");
         loop {
+            systemd::feed_watchdog();
             let look = Look {
                 running: self.sources.child.as_ref().map(|child| child.member),
                 task: self.sources.task.as_ref().map(|running| running.task.clone()),
@@ -147,11 +159,16 @@ impl Supervisor {
             };
             self.memory.note_observation(&seen, &self.settings);
             let decision = plan::plan(&seen, &self.memory, &self.settings);
-            let restful = matches!(&decision.step, Step::Wait(reason) if reason.is_restful()) && !decision.publish;
+            let restful = matches!(&decision.step, Step::Wait(reason) if reason.is_restful())
+                && !decision.publish
+                && decision.requests.is_empty();
             // A glance is enough to see that all is well, but nothing is done on the strength of one.
             if glance && !restful {
                 continue;
             }
+            self.sources.group.send(&decision.requests);
+            self.narrator
+                .note_standing_problems([&self.certificate_problems.borrow()[..], &self.observer.refusals].concat());
             self.narrator.tell(
                 &decision,
                 &seen,
@@ -182,7 +199,7 @@ impl Supervisor {
             }
             let pause = match (acted, restful) {
                 (true, _) => BREATH,
-                (_, true) => self.node.config.check_interval,
+                (_, true) => self.node.config.check_interval.min(systemd::longest_rest()),
                 _ if waiting_since.0.elapsed() < BRISK_FOR => BRISK,
                 _ => STEADY,
             };
@@ -203,12 +220,19 @@ impl Supervisor {
             Event::Signal { stop: true } => {
                 self.stopping = true;
                 self.narrator.leave_service();
+                systemd::stopping();
             }
             Event::Signal { stop: false } => self.reload(),
             Event::EtcdEnded(how) => {
                 self.sources.child = None;
                 self.narrator.note_etcd_exit(&how);
                 self.memory.note_etcd_exit(&how);
+            }
+            Event::RequestEnded(request, result) => {
+                if result.is_ok() && !matches!(request, Request::Heartbeat(_)) {
+                    self.observer.fleet.refresh();
+                }
+                self.narrator.note_request(&request, &result);
             }
             Event::TaskEnded(outcome) => {
                 if let Some(running) = self.sources.task.take() {

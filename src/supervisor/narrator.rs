@@ -8,9 +8,11 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 use crate::http::{Board, Metrics, NodeState, Status};
-use crate::plan::{Action, Change, Decision, Memory, Observation, Outcome, Step, Task, Wait};
+use crate::plan::{Action, Change, Decision, Memory, Observation, Outcome, Request, Step, Task, Wait};
 
 const PUBLISH: &str = "publish";
+/// What only a leader does. A failure is forgotten with the leadership.
+const LEADERS_TASKS: [&str; 4] = ["snapshot", "verify", "expire", "declare-users"];
 
 pub struct Narrator {
     board: watch::Sender<Board>,
@@ -18,6 +20,8 @@ pub struct Narrator {
     said: String,
     /// The last failure of each kind of action, until one succeeds.
     problems: BTreeMap<&'static str, String>,
+    /// Those that last for as long as they are seen.
+    standing_problems: Vec<String>,
 }
 
 impl Narrator {
@@ -26,7 +30,10 @@ impl Narrator {
         let version = env!("CARGO_PKG_VERSION").to_owned();
         let status = Status { name: name.to_owned(), step, reason, etcd_version, version, ..Status::default() };
         let (board, reader) = watch::channel(Board { status, in_service: false, turned: Instant::now() });
-        (Narrator { board, metrics, said: String::new(), problems: BTreeMap::new() }, reader)
+        (
+            Narrator { board, metrics, said: String::new(), problems: BTreeMap::new(), standing_problems: Vec::new() },
+            reader,
+        )
     }
 
     pub fn tell(&mut self, decision: &Decision, seen: &Observation, memory: &Memory, etcd_pid: Option<u32>) {
@@ -36,11 +43,15 @@ impl Narrator {
         let probe = seen.running.and_then(|member| seen.probes.get(&member));
         let leader = decision.report.serving && probe.is_some_and(|probe| probe.leader == seen.running);
         if !leader {
-            self.problems.retain(|label, _| !["snapshot", "verify", "expire"].contains(label));
+            self.problems.retain(|label, _| !LEADERS_TASKS.contains(label));
         }
+        let requests = decision.requests.iter().map(Request::label);
         let lasting =
-            [PUBLISH, "snapshot", "verify", "expire"].into_iter().filter_map(|label| self.problems.get(label));
-        let problems = lasting.cloned().collect();
+            [PUBLISH].into_iter().chain(LEADERS_TASKS).chain(requests).filter_map(|label| self.problems.get(label));
+        let problems = lasting.chain(&self.standing_problems).cloned().collect();
+        if self.board.borrow().status.reason != decision.report.reason {
+            super::systemd::status(&decision.report.reason);
+        }
         self.board.send_modify(|board| {
             let status = Status {
                 state: if decision.report.serving { NodeState::Ok } else { NodeState::Pending },
@@ -73,7 +84,7 @@ impl Narrator {
                 Action::Swap(_)
                 | Action::SaveState(_)
                 | Action::CopyRecord(_)
-                | Action::Begin(Task::Snapshot(..) | Task::Verify(_) | Task::Expire(..)),
+                | Action::Begin(Task::Snapshot(..) | Task::Verify(_) | Task::Expire(..) | Task::DeclareUsers { .. }),
             )
             | Step::Wait(Wait::Busy(_)) => tracing::debug!("{sentence}"),
             _ if sentence == self.said => {}
@@ -108,6 +119,26 @@ impl Narrator {
                     tracing::info!("{}", record.event.text);
                 }
             }
+        }
+    }
+
+    pub fn note_standing_problems(&mut self, problems: Vec<String>) {
+        for problem in problems.iter().filter(|problem| !self.standing_problems.contains(problem)) {
+            tracing::warn!("{problem}");
+        }
+        self.standing_problems = problems;
+    }
+
+    pub fn note_request(&mut self, request: &Request, result: &Result<bool>) {
+        self.metrics.count_action(request.label(), if result.is_ok() { "done" } else { "failed" });
+        match result {
+            Ok(changed) => {
+                self.problems.remove(request.label());
+                if *changed && !matches!(request, Request::Heartbeat(_)) {
+                    tracing::info!("{request}");
+                }
+            }
+            Err(error) => self.note_problem(request.label(), format!("{request} failed: {error:#}")),
         }
     }
 

@@ -12,7 +12,7 @@ use super::Node;
 use super::fleet::FleetWatch;
 use crate::cluster::{Cluster, Endpoint, Id, Phase, Record, Report, Seat};
 use crate::durable::blocking;
-use crate::etcd::{Client, Dialer};
+use crate::etcd::{Client, Dialer, Refused};
 use crate::http::Peers;
 use crate::plan::{self, Disk, Fact, Files, MemberList, Memory, Observation, Probe, StoreView, Task};
 use crate::store::Version;
@@ -42,6 +42,8 @@ pub struct Observer {
     glances: u32,
     /// The last look at the store was brief, and too brief. One that is merely slow gets its time on the next.
     cut_short: bool,
+    /// Of the last observation.
+    pub refusals: Vec<String>,
 }
 
 async fn fact<T>(limit: Duration, what: impl std::fmt::Display, read: impl Future<Output = Result<T>>) -> Fact<T> {
@@ -62,6 +64,7 @@ impl Observer {
             listed: None,
             glances: 0,
             cut_short: false,
+            refusals: Vec::new(),
             node,
         })
     }
@@ -106,6 +109,7 @@ impl Observer {
         // An etcd that is about to be stopped is asked nothing: the stop must not wait for a dead peer.
         let asked = cluster.filter(|_| !look.stopping || look.running.is_none());
         let (etcd, statuses) = tokio::join!(ask_members(&self.node.dialer, asked, own), self.peers.statuses(others));
+        self.refusals = etcd.refusals;
         let live: BTreeMap<String, Report> =
             statuses.into_iter().filter_map(|(name, status)| Some((name, status.report?))).collect();
 
@@ -177,6 +181,8 @@ pub struct Answers {
     pub probes: BTreeMap<Id, Probe>,
     pub quorum: Option<MemberList>,
     pub applied: Option<MemberList>,
+    /// Why members that are up cannot be asked.
+    pub refusals: Vec<String>,
 }
 
 /// `own` is the member that runs here, which is asked at its true address and is preferred for the member list.
@@ -186,14 +192,27 @@ pub async fn ask_members(dialer: &Dialer, cluster: Option<&Cluster>, own: Option
         cluster.members.iter().map(|member| (member.id, &member.seat.endpoint)).collect();
     endpoints.extend(own);
     dialer.retain(|known| endpoints.values().any(|endpoint| *endpoint == known));
-    let probe = async |(id, endpoint): (&Id, &&Endpoint)| Some((*id, dialer.probe(endpoint, cluster.id, *id).await?));
-    let answering: BTreeMap<Id, (Client, Probe)> =
-        join_all(endpoints.iter().map(probe)).await.into_iter().flatten().collect();
+    let probe = async |(id, endpoint): (&Id, &&Endpoint)| (*id, dialer.probe(endpoint, cluster.id, *id).await);
+    let (mut answering, mut refusals) = (BTreeMap::<Id, (Client, Probe)>::new(), Vec::new());
+    let mut note_failure = |id: Id, error: anyhow::Error| {
+        let address = endpoints.get(&id).map_or("", |endpoint| &endpoint.address);
+        refusals.extend(error.is::<Refused>().then(|| {
+            format!(
+                "etcd at {address} is up, but cannot be asked: {error}; check the certificates and users on both sides"
+            )
+        }));
+    };
+    for (id, answer) in join_all(endpoints.iter().map(probe)).await {
+        match answer {
+            Ok(answer) => drop(answering.insert(id, answer)),
+            Err(error) => note_failure(id, error),
+        }
+    }
     let own = own.and_then(|(id, _)| answering.get_key_value(&id));
 
     let mut quorum = None;
     if let Some((id, (client, probe))) = own.filter(|(_, (_, probe))| probe.leader.is_some()) {
-        quorum = client.current_members().await.ok();
+        quorum = client.current_members().await.map_err(|error| note_failure(*id, error)).ok();
         if let Some(list) = quorum.as_mut().filter(|_| probe.leader == Some(*id)) {
             list.position = client.position().await.ok();
         }
@@ -212,5 +231,5 @@ pub async fn ask_members(dialer: &Dialer, cluster: Option<&Cluster>, own: Option
     };
     // Another etcd may have taken over the address since the probe.
     let quorum = quorum.filter(|list| answering.contains_key(&list.from));
-    Answers { probes: answering.into_iter().map(|(id, (_, probe))| (id, probe)).collect(), quorum, applied }
+    Answers { probes: answering.into_iter().map(|(id, (_, probe))| (id, probe)).collect(), quorum, applied, refusals }
 }

@@ -9,12 +9,13 @@ use anyhow::{Context, Result, bail};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
 
-use super::{Narrator, Node, Observer, Signals, Sources, Supervisor};
+use super::{GroupRequests, Narrator, Node, Observer, Signals, Sources, Supervisor, certificates, systemd};
 use crate::cluster::{Endpoint, LocalState};
-use crate::config::{Config, RecoveryMode};
+use crate::config::{Config, Mistake, Provider, RecoveryMode};
 use crate::discovery::{self, Discovery};
 use crate::etcd::{DataDir, Dialer, Programs};
 use crate::http::{Metrics, Server};
+use crate::pki::Keeper;
 use crate::plan::{Memory, Settings};
 use crate::store::Ledger;
 
@@ -33,6 +34,7 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
         () = async { while !signals.next_is_stop().await {} } => return Ok(None),
     };
     let me = discovery.me().clone();
+    let keeper = Keeper::load(&config, Some(&me.endpoint.address)).map_err(Mistake)?;
     let bind = match config.etcd.bind_address {
         Some(address) => address,
         None => resolve(&me.endpoint).await?,
@@ -52,24 +54,37 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
         recovery_wait: config.recovery.wait,
         manual_recovery: config.recovery.mode == RecoveryMode::Manual,
         etcd_minor: programs.version.minor,
+        declares_users: config.etcd.init_acl.is_some(),
+        user: keeper.user.clone(),
+        replace_unhealthy: matches!(&config.asg, Provider::Aws(group) if group.replace_unhealthy),
     };
     let metrics = Arc::new(Metrics::new(&programs.version.to_string())?);
     let (narrator, board) = Narrator::new(&me.name, programs.version.to_string(), metrics.clone());
-    let dialer = Dialer::default();
+    let dialer = Dialer::new(keeper.caller.clone());
     let longest_turn = config.check_interval + LONGEST_TURN;
-    tokio::spawn(Server { board, metrics, dialer: dialer.clone(), me: me.endpoint, longest_turn }.serve(listener));
+    let server = Server {
+        board: board.clone(),
+        metrics: metrics.clone(),
+        dialer: dialer.clone(),
+        me: me.endpoint,
+        longest_turn,
+    };
+    tokio::spawn(server.serve(listener));
 
     let (ledger, external) =
         (Ledger::open(&config.snapshot.store), config.recovery.restore_from.as_ref().map(Ledger::open));
-    let node = Arc::new(Node { config, programs, data_dir, ledger, external, dialer, discovery, bind });
+    let node = Arc::new(Node { config, programs, data_dir, ledger, external, dialer, discovery, bind, keeper });
+    let group = GroupRequests::new(node.discovery.clone());
+    systemd::ready();
     Ok(Some(Supervisor {
+        certificate_problems: certificates::tend(node.clone(), metrics, board),
         observer: Observer::new(node.clone())?,
         node,
         config_path: config_path.to_owned(),
         settings,
         memory: Memory::default(),
         narrator,
-        sources: Sources { signals, child: None, task: None },
+        sources: Sources { signals, child: None, task: None, group },
         stopping: false,
     }))
 }
@@ -86,6 +101,7 @@ async fn identify(config: &Config, state: Option<&LocalState>) -> Arc<dyn Discov
                 tracing::warn!("waiting for the cloud: {logged}");
             }
         }
+        systemd::still_starting(&format!("waiting for the cloud: {logged}"));
         sleep(Duration::from_secs(1)).await;
     }
 }

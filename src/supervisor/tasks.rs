@@ -8,7 +8,8 @@ use super::Node;
 use crate::backup::{self, Builder, Damaged, Uploader};
 use crate::cluster::{Claim, Generation, Id, LocalState, Record, Seat, report_key};
 use crate::durable::blocking;
-use crate::etcd::database_in;
+use crate::etcd::{database_in, declare_users};
+use crate::plan::access::Access;
 use crate::plan::{Outcome, Task};
 
 pub(super) async fn run(node: Arc<Node>, me: Seat, task: Task) -> Outcome {
@@ -21,6 +22,7 @@ pub(super) async fn run(node: Arc<Node>, me: Seat, task: Task) -> Outcome {
 
 async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<()> {
     let Node { ledger, programs, data_dir, .. } = node;
+    let acl = node.config.etcd.init_acl.as_ref();
     let uploader = |generation| Uploader { ledger, generation, node: &me.name };
     match task {
         Task::Snapshot(generation, record) => {
@@ -43,12 +45,20 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<()> {
             Ok(())
         }
         Task::CheckData => backup::check_data(programs, data_dir.root(), data_dir.scratch()?.path()).await,
-        Task::Build(claim, record) => build(node, me, &claim, *record).await,
-        Task::Rehearse(request) => {
+        Task::Build(claim, record, access) => build(node, me, &claim, *record, &access).await,
+        Task::DeclareUsers { supervisors, .. } => {
+            let edits = declare_users(&node.dialer.client(&me.endpoint).await?, acl, &supervisors).await?;
+            if edits > 0 {
+                tracing::info!("made {edits} changes to users and roles, as init-acl declares");
+            }
+            Ok(())
+        }
+        Task::Rehearse(request, ref access) => {
             let scratch = data_dir.scratch()?;
             let generation = Generation { number: Generation::IMPORTED, id: Id::default() };
             let first_revision = request.snapshot.position.revision.saturating_add(1);
-            let builder = Builder { programs, scratch: scratch.path(), founder: me, generation, first_revision };
+            let builder =
+                Builder { programs, scratch: scratch.path(), founder: me, generation, first_revision, acl, access };
             builder.build(Some((ledger, &request.snapshot))).await.map(drop)
         }
         Task::Verify(snapshot) => backup::verify(ledger, &snapshot.name).await,
@@ -70,7 +80,8 @@ fn worth_retrying(error: anyhow::Error) -> anyhow::Error {
     anyhow!("{error:#}")
 }
 
-async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record) -> Result<()> {
+async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &Access) -> Result<()> {
+    let acl = node.config.etcd.init_acl.as_ref();
     let source = match &claim.source {
         Some(source) if source.external => {
             Some((node.external.as_ref().context("recovery.restore-from is not set")?, &source.snapshot))
@@ -80,8 +91,15 @@ async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record) -> Result<
     };
     let scratch = node.data_dir.scratch()?;
     let Claim { generation, first_revision, .. } = *claim;
-    let builder =
-        Builder { programs: &node.programs, scratch: scratch.path(), founder: me, generation, first_revision };
+    let builder = Builder {
+        programs: &node.programs,
+        scratch: scratch.path(),
+        founder: me,
+        generation,
+        first_revision,
+        acl,
+        access,
+    };
     let (built, data) = builder.build(source).await?;
     let uploader = Uploader { ledger: &node.ledger, generation, node: &me.name };
     uploader.file(&database_in(&built)).await.map_err(worth_retrying)?;

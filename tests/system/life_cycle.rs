@@ -1,4 +1,5 @@
-//! The main job. Each story runs on static hosts with files, and on the cloud fake with S3.
+//! The main job. Each story runs on static hosts with files, on the cloud fake with S3, and there again with
+//! issued certificates and auth on.
 
 use serde_json::json;
 
@@ -7,14 +8,15 @@ use crate::harness::s3_proxy::Fault;
 use crate::harness::site::age_of;
 use crate::harness::{Clients, Platform, Site, assert_contains, eventually, until};
 
-macro_rules! on_both_platforms {
+macro_rules! on_every_platform {
     ($($story:ident),* $(,)?) => {
         mod on_static { $(#[tokio::test] async fn $story() { super::$story(super::Platform::Static).await })* }
         mod on_aws { $(#[tokio::test] async fn $story() { super::$story(super::Platform::Aws).await })* }
+        mod with_auth { $(#[tokio::test] async fn $story() { super::$story(super::Platform::Secure).await })* }
     };
 }
 
-on_both_platforms!(
+on_every_platform!(
     one_forms,
     five_form_from_a_staggered_start,
     three_grow_to_five_and_shrink_to_three,
@@ -88,7 +90,16 @@ async fn one_node_is_killed_then_wiped(platform: Platform) {
 
 #[tokio::test]
 async fn one_instance_is_terminated_and_replaced() {
-    let mut site = Site::running(Platform::Aws, 3).await;
+    one_is_terminated(Platform::Aws).await;
+}
+
+#[tokio::test]
+async fn one_instance_is_terminated_and_replaced_with_auth() {
+    one_is_terminated(Platform::Secure).await;
+}
+
+async fn one_is_terminated(platform: Platform) {
+    let mut site = Site::running(platform, 3).await;
     let (before, clients) = (site.healthy().await, Clients::start(&site));
     clients.progress().await;
     site.terminate(&[site.leader().await]).await;
@@ -154,8 +165,7 @@ async fn all_are_destroyed_while_the_store_fails(platform: Platform) {
     site.store.fail(Fault::Answer(403));
     site.destroy(&site.nodes.clone()).await;
 
-    let reasons =
-        if platform == Platform::Aws { ["AccessDenied", "InternalError"] } else { ["there is no directory"; 2] };
+    let reasons = if site.cloud.is_some() { ["AccessDenied", "InternalError"] } else { ["there is no directory"; 2] };
     for (status, reason) in [403, 500].into_iter().zip(reasons) {
         site.store.fail(Fault::Answer(status));
         for node in &site.nodes {

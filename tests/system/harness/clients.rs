@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::node::etcd_at;
+use super::pki::Credentials;
 use super::{Site, eventually, until};
 
 const PACE: Duration = Duration::from_millis(25);
@@ -43,7 +44,7 @@ impl Clients {
     pub fn start_several(site: &Site, count: usize) -> Clients {
         let mut clients = Clients { answers: Arc::default(), tasks: JoinSet::new() };
         for _ in 0..count {
-            clients.tasks.spawn(work(site.addresses.clone(), clients.answers.clone()));
+            clients.tasks.spawn(work(site.addresses.clone(), site.writer.clone(), clients.answers.clone()));
         }
         clients
     }
@@ -57,6 +58,15 @@ impl Clients {
         let target = self.acknowledged() + 20;
         until("writes are acknowledged", async || self.acknowledged() >= target).await;
         self.answers.lock().unwrap().iter().map(|answer| answer.revision).max().unwrap()
+    }
+
+    pub async fn assert_no_gap_over(&self, limit: Duration) {
+        self.progress().await;
+        let answers = self.answers.lock().unwrap();
+        let writes: Vec<&Answer> = answers.iter().filter(|answer| answer.written.is_some()).collect();
+        let longest = writes.windows(2).map(|pair| pair[1].answered - pair[0].answered).max().unwrap();
+        println!("the longest gap between {} writes was {longest:?}", writes.len());
+        assert!(longest <= limit, "no write was acknowledged for {longest:?}");
     }
 
     pub async fn assert_nothing_lost(self, site: &Site) {
@@ -130,7 +140,7 @@ fn assert_one_history(answers: &[Answer]) {
     assert_eq!(distinct.len(), clusters.len(), "two clusters took turns: {clusters:?}");
 }
 
-async fn work(addresses: Addresses, answers: Arc<Mutex<Vec<Answer>>>) {
+async fn work(addresses: Addresses, credentials: Credentials, answers: Arc<Mutex<Vec<Answer>>>) {
     let mut connections = HashMap::new();
     let mut last_write: Option<(String, u64)> = None;
     loop {
@@ -138,7 +148,10 @@ async fn work(addresses: Addresses, answers: Arc<Mutex<Vec<Answer>>>) {
         let Some(address) = fastrand::choice(addresses.lock().unwrap().clone()) else { continue };
         let mut etcd = match connections.remove(&address) {
             Some(etcd) => etcd,
-            None => etcd_at(&address).await,
+            None => {
+                let tls = credentials.lock().unwrap().clone();
+                etcd_at(&address, tls).await
+            }
         };
         let asked = Instant::now();
         let note = |header: &ResponseHeader, written| {

@@ -15,9 +15,12 @@ use tokio::net::TcpListener;
 use super::tools::REGION;
 
 pub const GROUP: &str = "orders";
+pub const LAUNCH_HOOK: &str = "launch";
+pub const TERMINATE_HOOK: &str = "terminate";
 const THROTTLE_EVERY: usize = 11;
 const UNKNOWN_FOR_CALLS: usize = 2;
 
+#[derive(Default)]
 pub struct Instance {
     pub id: String,
     pub address: String,
@@ -26,12 +29,23 @@ pub struct Instance {
     pub state: Option<&'static str>,
     /// The group's. None: not in the group.
     pub lifecycle: Option<&'static str>,
+    pub heartbeats: usize,
+    pub unhealthy: bool,
+    pub spot_notice: bool,
     asked: usize,
+}
+
+impl Instance {
+    pub fn end(&mut self) {
+        (self.state, self.lifecycle) = (Some("terminated"), None);
+    }
 }
 
 #[derive(Default)]
 pub struct Account {
     pub desired: usize,
+    /// A new instance waits in the launch hook.
+    pub has_hooks: bool,
     pub instances: Vec<Instance>,
     /// Every call fails, the metadata too.
     pub down: bool,
@@ -65,6 +79,7 @@ pub async fn serve_metadata(
     address: &str,
     zone: &str,
     is_down: impl Fn() -> bool + Clone + Send + Sync + 'static,
+    has_spot_notice: impl Fn() -> bool + Clone + Send + Sync + 'static,
 ) -> String {
     let document = json!({"instanceId": id, "privateIp": address, "availabilityZone": zone, "region": REGION, "accountId": "123456789012"});
     let token = async || ([("x-aws-ec2-metadata-token-ttl-seconds", "21600")], "token");
@@ -73,8 +88,11 @@ pub async fn serve_metadata(
         Some(token) if token == "token" => document.to_string().into_response(),
         _ => StatusCode::UNAUTHORIZED.into_response(),
     };
+    let notice = json!({"action": "terminate", "time": "2030-01-01T00:00:00Z"}).to_string();
+    let notice = async move || has_spot_notice().then_some(notice).ok_or(StatusCode::NOT_FOUND);
     let routes = Router::new()
         .route("/latest/api/token", put(token))
+        .route("/latest/meta-data/spot/instance-action", get(notice))
         .route("/latest/dynamic/instance-identity/document", get(identity));
     serve(TcpListener::bind((host, 0)).await.unwrap(), routes).await
 }
@@ -98,16 +116,19 @@ impl Cloud {
     pub async fn launch(&self, address: &str) -> (String, String) {
         let number = self.account().instances.len();
         let (id, zone) = (format!("i-{:017x}", 0xa0 + number), format!("{REGION}{}", ["a", "b", "c"][number % 3]));
-        let cloud = self.clone();
-        let metadata = serve_metadata(&self.address, &id, address, &zone, move || cloud.account().down).await;
-        let (state, lifecycle) = (Some("running"), Some("InService"));
+        let (cloud, market) = (self.clone(), self.clone());
+        let (is_down, has_notice) =
+            (move || cloud.account().down, move || market.account().instances[number].spot_notice);
+        let metadata = serve_metadata(&self.address, &id, address, &zone, is_down, has_notice).await;
+        let (state, lifecycle) =
+            (Some("running"), Some(if self.account().has_hooks { "Pending:Wait" } else { "InService" }));
         self.account().instances.push(Instance {
             id: id.clone(),
             address: address.to_owned(),
             zone,
             state,
             lifecycle,
-            asked: 0,
+            ..Instance::default()
         });
         (id, metadata)
     }
@@ -132,6 +153,15 @@ async fn answer(State(account): State<Arc<Mutex<Account>>>, body: String) -> Res
         "DescribeAutoScalingGroups" => {
             Ok(describe_groups(&account, &values("AutoScalingGroupNames.member."), values("NextToken").is_empty()))
         }
+        "CompleteLifecycleAction" | "RecordLifecycleActionHeartbeat" => {
+            assert_eq!(values("AutoScalingGroupName"), [GROUP]);
+            let instance = account.instance(values("InstanceId")[0]);
+            answer_hook(instance, values("LifecycleHookName")[0], values("LifecycleActionResult").first().copied())
+        }
+        "SetInstanceHealth" => {
+            account.instance(values("InstanceId")[0]).unhealthy = values("HealthStatus") == ["Unhealthy"];
+            Ok(String::new())
+        }
         _ => Err((400, "InvalidAction")),
     };
     match (result, action) {
@@ -140,7 +170,8 @@ async fn answer(State(account): State<Arc<Mutex<Account>>>, body: String) -> Res
             format!("<{action}Response><{action}Result>{xml}</{action}Result></{action}Response>").into_response()
         }
         (Err((status, code)), _) => {
-            let error = format!("<Error><Code>{code}</Code><Message>from the fake</Message></Error>");
+            let message = if code == "ValidationError" { "No active Lifecycle Action found" } else { "from the fake" };
+            let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
             let xml = match action {
                 "DescribeInstances" => format!("<Response><Errors>{error}</Errors></Response>"),
                 _ => format!("<ErrorResponse>{error}</ErrorResponse>"),
@@ -150,12 +181,30 @@ async fn answer(State(account): State<Arc<Mutex<Account>>>, body: String) -> Res
     }
 }
 
+/// Without a result, it is a heartbeat.
+fn answer_hook(instance: &mut Instance, hook: &str, result: Option<&str>) -> Result<String, (u16, &'static str)> {
+    let next = match (instance.lifecycle, hook) {
+        (Some("Pending:Wait"), LAUNCH_HOOK) => "InService",
+        (Some("Warmed:Pending:Wait"), LAUNCH_HOOK) => "Warmed:Running",
+        (Some("Terminating:Wait"), TERMINATE_HOOK) => "Terminating:Proceed",
+        _ => return Err((400, "ValidationError")),
+    };
+    match result {
+        None => instance.heartbeats += 1,
+        Some("CONTINUE") => instance.lifecycle = Some(next),
+        Some(_) => instance.end(),
+    }
+    Ok(String::new())
+}
+
 fn group_members<'a>(instances: impl Iterator<Item = &'a Instance>) -> String {
-    let describe = |Instance { id, zone, lifecycle, .. }: &Instance| {
+    let describe = |Instance { id, zone, lifecycle, unhealthy, .. }: &Instance| {
         Some(format!(
             "<member><InstanceId>{id}</InstanceId><AutoScalingGroupName>{GROUP}</AutoScalingGroupName>\
-             <AvailabilityZone>{zone}</AvailabilityZone><LifecycleState>{}</LifecycleState></member>",
-            (*lifecycle)?
+             <AvailabilityZone>{zone}</AvailabilityZone><LifecycleState>{}</LifecycleState>\
+             <HealthStatus>{}</HealthStatus></member>",
+            (*lifecycle)?,
+            if *unhealthy { "Unhealthy" } else { "Healthy" }
         ))
     };
     instances.filter_map(describe).collect()
@@ -174,7 +223,9 @@ fn describe_groups(account: &Account, names: &[&str], first_page: bool) -> Strin
         "<AutoScalingGroups><member><AutoScalingGroupName>{GROUP}</AutoScalingGroupName><DesiredCapacity>{}</DesiredCapacity>\
          <Instances>{}</Instances></member></AutoScalingGroups>",
         account.desired,
-        group_members(account.instances.iter())
+        group_members(
+            account.instances.iter().filter(|it| !it.lifecycle.is_some_and(|state| state.starts_with("Warmed")))
+        )
     )
 }
 

@@ -6,6 +6,7 @@ pub mod cloud;
 pub mod network;
 pub mod node;
 pub mod objects;
+pub mod pki;
 pub mod s3_proxy;
 pub mod site;
 pub mod tools;

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use etcd_client::{Client, ConnectOptions};
+use etcd_client::{Client, ConnectOptions, TlsOptions};
 use rustix::process::{Pid, Signal};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
+use super::pki::Credentials;
 use super::{eventually, until};
 
 pub struct Node {
@@ -19,6 +20,9 @@ pub struct Node {
     pub folder: PathBuf,
     /// On AWS, the URL of its instance metadata.
     pub metadata: Option<String>,
+    /// Laid over the site's.
+    pub settings: RefCell<Value>,
+    pub root: Credentials,
     process: RefCell<Option<Child>>,
 }
 
@@ -44,10 +48,14 @@ pub fn children_of(pid: u32) -> Vec<u32> {
         .collect()
 }
 
-pub async fn etcd_at(address: &str) -> Client {
+pub async fn etcd_at(address: &str, tls: Option<TlsOptions>) -> Client {
     let options =
         ConnectOptions::new().with_timeout(Duration::from_secs(5)).with_connect_timeout(Duration::from_secs(1));
-    Client::connect([format!("http://{address}:2379")], Some(options)).await.unwrap()
+    let (scheme, options) = match tls {
+        Some(tls) => ("https", options.with_tls(tls)),
+        None => ("http", options),
+    };
+    Client::connect([format!("{scheme}://{address}:2379")], Some(options)).await.unwrap()
 }
 
 pub async fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
@@ -59,7 +67,15 @@ pub async fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
 impl Node {
     pub fn new(name: String, address: String, folder: PathBuf, metadata: Option<String>) -> Node {
         fs::create_dir_all(&folder).unwrap();
-        Node { name, address, folder, metadata, process: RefCell::default() }
+        Node {
+            name,
+            address,
+            folder,
+            metadata,
+            settings: json!({}).into(),
+            root: Credentials::default(),
+            process: RefCell::default(),
+        }
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -108,7 +124,12 @@ impl Node {
     }
 
     pub async fn etcd(&self) -> Client {
-        etcd_at(&self.address).await
+        let tls = self.root.lock().unwrap().clone();
+        self.etcd_as(tls).await
+    }
+
+    pub async fn etcd_as(&self, tls: Option<TlsOptions>) -> Client {
+        etcd_at(&self.address, tls).await
     }
 
     /// What this member has applied, which it tells without a quorum too.

@@ -14,8 +14,9 @@ use super::bucket::Bucket;
 use super::clients::Addresses;
 use super::cloud::Cloud;
 use super::network::Network;
-use super::node::{Node, kill};
+use super::node::{Node, kill, stop};
 use super::objects::Objects;
+use super::pki::{Authorities, Credentials, Pair};
 use super::s3_proxy::S3Proxy;
 use super::{eventually, tools, until};
 
@@ -30,6 +31,8 @@ pub enum Platform {
     Partitionable,
     /// The cloud fake, with S3.
     Aws,
+    /// That, with issued certificates and auth on.
+    Secure,
 }
 
 pub struct Site {
@@ -41,6 +44,10 @@ pub struct Site {
     pub addresses: Addresses,
     /// Laid over the configuration of each node that starts from now on.
     pub settings: Value,
+    /// What the test's own calls connect with, and what `Clients` does.
+    pub root: Credentials,
+    pub writer: Credentials,
+    authorities: Option<Authorities>,
     all_nodes: Vec<Rc<Node>>,
     pub folder: TempDir,
 }
@@ -109,17 +116,29 @@ impl Site {
             let proxy = S3Proxy::start(&network.store(), &bucket.url).await;
             Objects::S3(Box::new(bucket), proxy)
         };
-        let cloud = if platform == Platform::Aws { Some(Cloud::start(&network.gateway()).await) } else { None };
+        let on_aws = matches!(platform, Platform::Aws | Platform::Secure);
+        let cloud = if on_aws { Some(Cloud::start(&network.gateway()).await) } else { None };
+        cloud.iter().for_each(|cloud| cloud.account().has_hooks = settings["asg"]["launch-hook"].is_string());
         let mut site = Site {
             nodes: Vec::new(),
             all_nodes: Vec::new(),
             addresses: Addresses::default(),
+            root: Credentials::default(),
+            writer: Credentials::default(),
+            authorities: None,
             store,
             network,
             cloud,
             settings,
             folder,
         };
+        if platform == Platform::Secure {
+            let authorities = Authorities::new(site.folder.path()).await;
+            let own = std::mem::replace(&mut site.settings, authorities.settings());
+            overlay(&mut site.settings, &own);
+            site.connect_through(&authorities.client).await;
+            site.authorities = Some(authorities);
+        }
         site.set_desired(size);
         for _ in 0..size {
             site.add_node(None).await;
@@ -142,7 +161,17 @@ impl Site {
         self.cloud.as_ref().unwrap()
     }
 
-    fn set_desired(&self, size: usize) {
+    pub fn authorities(&self) -> &Authorities {
+        self.authorities.as_ref().unwrap()
+    }
+
+    /// From now on the test's clients trust the CAs in this file, and show certificates that its key has signed.
+    pub async fn connect_through(&self, authority: &Pair) {
+        let (root, writer) = (authority.as_user("root").await, authority.as_user("writer").await);
+        (*self.root.lock().unwrap(), *self.writer.lock().unwrap()) = (Some(root), Some(writer));
+    }
+
+    pub fn set_desired(&self, size: usize) {
         self.cloud.iter().for_each(|cloud| cloud.account().desired = size);
     }
 
@@ -155,7 +184,9 @@ impl Site {
             None => (name.map_or_else(|| char::from(b'a' + number as u8).to_string(), str::to_owned), None),
         };
         self.addresses.lock().unwrap().push(address.clone());
-        let node = Rc::new(Node::new(name, address, self.folder.path().join(format!("host-{number}")), metadata));
+        let mut node = Node::new(name, address, self.folder.path().join(format!("host-{number}")), metadata);
+        node.root = self.root.clone();
+        let node = Rc::new(node);
         self.nodes.push(node.clone());
         self.all_nodes.push(node.clone());
         node
@@ -182,6 +213,7 @@ impl Site {
             "snapshot": self.store.config(),
         });
         overlay(&mut config, &self.settings);
+        overlay(&mut config, &node.settings.borrow());
         config
     }
 
@@ -213,6 +245,15 @@ impl Site {
     /// Starts each listed node that is not running.
     pub fn start_all(&self) {
         self.nodes.iter().filter(|node| node.pid().is_none()).for_each(|node| self.start(node));
+    }
+
+    /// Restarts the nodes one by one, on today's settings.
+    pub async fn roll(&self, after_each: impl AsyncFn(&Site)) {
+        for node in &self.nodes {
+            stop(std::slice::from_ref(node)).await;
+            self.start(node);
+            after_each(self).await;
+        }
     }
 
     /// Gives every running static node today's list.

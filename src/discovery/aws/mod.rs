@@ -1,75 +1,29 @@
 //! The `aws` provider: identity from the instance metadata, the list from Auto Scaling, addresses and states from EC2.
 
+mod hooks;
+mod metadata;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, TcpListener};
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
+use aws_sdk_autoscaling::types::AutoScalingInstanceDetails;
 use aws_sdk_ec2::error::ProvideErrorMetadata;
 use aws_sdk_ec2::types::InstanceStateName;
 use futures::future::join_all;
-use serde::Deserialize;
 
 use super::Discovery;
-use crate::aws::{explain, root_cause, sdk_config};
-use crate::cluster::{Endpoint, LocalState, Ports, Scope, Seat, check_name};
-use crate::plan::{Fact, Fate, Fleet, Instance, Listing};
+use crate::aws::{explain, sdk_config};
+use crate::cluster::{Endpoint, LocalState, Ports, Scope, Seat};
+use crate::config::GroupConfig;
+use crate::plan::{Fact, Fate, Fleet, Hook, Instance, Lifecycle, Listing, Request};
+pub use metadata::check_metadata_enabled;
+use metadata::{Identity, split_location};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Identity {
-    instance_id: String,
-    private_ip: IpAddr,
-    availability_zone: Option<String>,
-    region: String,
-    account_id: String,
-}
-
-pub fn check_metadata_enabled() -> Result<()> {
-    let disabled = std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
-    ensure!(
-        !disabled,
-        "the aws provider learns which instance this is from the instance metadata; unset AWS_EC2_METADATA_DISABLED"
-    );
-    Ok(())
-}
-
-impl Identity {
-    /// The SDK's client speaks IMDSv2 only.
-    async fn from_metadata() -> Result<Identity> {
-        let client = aws_config::imds::Client::builder().max_attempts(2).build();
-        let document = client.get("/latest/dynamic/instance-identity/document").await;
-        let document =
-            document.map_err(|error| anyhow!("cannot read the instance metadata: {}", root_cause(&error)))?;
-        let identity: Identity =
-            serde_json::from_str(document.as_ref()).context("the instance identity document is garbled")?;
-        check_name(&identity.instance_id).map_err(anyhow::Error::msg)?;
-        Ok(identity)
-    }
-
-    /// The disk may have moved, so this holds only on a host that has the address that wrote it.
-    fn remembered(state: &LocalState) -> Option<Identity> {
-        let (account, region, _) = split_location(&state.record.scope)?;
-        let private_ip =
-            state.owner.endpoint.address.parse().ok().filter(|address| TcpListener::bind((*address, 0)).is_ok())?;
-        Some(Identity {
-            instance_id: state.owner.name.clone(),
-            private_ip,
-            availability_zone: state.owner.zone.clone(),
-            region: region.to_owned(),
-            account_id: account.to_owned(),
-        })
-    }
-}
-
-fn split_location(scope: &Scope) -> Option<(&str, &str, &str)> {
-    let (account, rest) = scope.location.as_ref()?.split_once('/')?;
-    rest.split_once('/').map(|(region, group)| (account, region, group))
-}
 
 pub struct Group {
     me: Seat,
@@ -79,20 +33,28 @@ pub struct Group {
     name: OnceLock<String>,
     autoscaling: aws_sdk_autoscaling::Client,
     ec2: aws_sdk_ec2::Client,
+    metadata: aws_config::imds::Client,
+    config: GroupConfig,
+    /// A spot interruption has been announced. That holds whatever the metadata says later.
+    interrupted: AtomicBool,
+    completed_hook: Mutex<Option<Hook>>,
 }
 
 /// What EC2 says of an instance. One that it could not be asked about has none of these.
 enum Sighting {
     Running(String),
     Gone(Fate),
-    /// Pending, stopped or shutting down: not lost.
+    /// Stopped or shutting down: not lost.
+    Halted,
     Other,
 }
 
 impl Group {
-    pub async fn connect(deployment: Option<String>, state: Option<&LocalState>) -> Result<Group> {
-        let identity =
-            Identity::from_metadata().await.or_else(|error| state.and_then(Identity::remembered).ok_or(error))?;
+    pub async fn connect(deployment: Option<String>, config: GroupConfig, state: Option<&LocalState>) -> Result<Group> {
+        let metadata = metadata::client();
+        let identity = Identity::from_metadata(&metadata)
+            .await
+            .or_else(|error| state.and_then(Identity::remembered).ok_or(error))?;
         let own_state = state.filter(|state| state.owner.name == identity.instance_id);
         let group =
             own_state.and_then(|state| split_location(&state.record.scope)).map(|(_, _, group)| group.to_owned());
@@ -105,6 +67,10 @@ impl Group {
             name: group.map(OnceLock::from).unwrap_or_default(),
             autoscaling: aws_sdk_autoscaling::Client::new(&sdk),
             ec2: aws_sdk_ec2::Client::new(&sdk),
+            metadata,
+            config,
+            interrupted: AtomicBool::new(false),
+            completed_hook: Mutex::default(),
         })
     }
 
@@ -113,17 +79,34 @@ impl Group {
         if let Some(name) = self.name.get() {
             return Ok(name);
         }
-        let mut pages = self
-            .autoscaling
-            .describe_auto_scaling_instances()
-            .instance_ids(&self.me.name)
-            .into_paginator()
-            .items()
-            .send();
-        let found = pages.try_next().await.map_err(explain).context("DescribeAutoScalingInstances")?;
-        let name = found.and_then(|instance| instance.auto_scaling_group_name);
+        let name = self.own_entry().await?.and_then(|instance| instance.auto_scaling_group_name);
         let name = name.with_context(|| format!("the instance {} is in no Auto Scaling group yet", self.me.name))?;
         Ok(self.name.get_or_init(|| name))
+    }
+
+    async fn own_entry(&self) -> Result<Option<AutoScalingInstanceDetails>> {
+        let call = self.autoscaling.describe_auto_scaling_instances().instance_ids(&self.me.name);
+        call.into_paginator().items().send().try_next().await.map_err(explain).context("DescribeAutoScalingInstances")
+    }
+
+    /// The group's own list leaves out its warm pool, whose instances wait in the hooks all the same.
+    async fn in_warm_pool(&self) -> Result<Option<Instance>> {
+        let state = self.own_entry().await?.and_then(|entry| entry.lifecycle_state);
+        Ok(state.filter(|state| state.starts_with("Warmed")).map(|state| Instance {
+            name: self.me.name.clone(),
+            endpoint: None,
+            listing: Listing::Excluded,
+            lifecycle: hooks::lifecycle(&state, &self.config),
+        }))
+    }
+
+    async fn is_interrupted(&self) -> bool {
+        let announced = metadata::has_spot_notice(&self.metadata).await;
+        let before = self.interrupted.fetch_or(announced, Ordering::Relaxed);
+        if announced && !before {
+            tracing::warn!("this spot instance is about to be interrupted, and leaves the cluster");
+        }
+        announced || before
     }
 
     /// EC2 refuses the whole call over one id that it does not know.
@@ -137,6 +120,7 @@ impl Group {
             let sighting = match (instance.state().and_then(|state| state.name()), instance.private_ip_address()) {
                 (Some(InstanceStateName::Running), Some(address)) => Sighting::Running(address.to_owned()),
                 (Some(InstanceStateName::Terminated), _) => Sighting::Gone(Fate::Terminated),
+                (Some(InstanceStateName::Stopped | InstanceStateName::ShuttingDown), _) => Sighting::Halted,
                 _ => Sighting::Other,
             };
             Some((instance.instance_id()?.to_owned(), sighting))
@@ -209,10 +193,21 @@ impl Discovery for Group {
             .filter_map(|instance| Some((instance.instance_id()?, instance.availability_zone()?)));
         // A member that was added by hand has no zone, and no instance that we know of.
         let members = members.iter().filter_map(|seat| Some((seat.name.as_str(), seat.zone.as_deref()?)));
-        let sightings = self.sightings(listed.chain(members)).await?;
+        let (sightings, interrupted) = tokio::join!(self.sightings(listed.chain(members)), self.is_interrupted());
+        let sightings = sightings?;
+
+        let mut halted_in_hook = Vec::new();
 
         let instances = group.instances().iter().filter_map(|instance| {
             let name = instance.instance_id()?.to_owned();
+            let state = instance.lifecycle_state()?.as_str();
+            let is_condemned = instance.health_status().is_some_and(|health| health.eq_ignore_ascii_case("unhealthy"));
+            let lifecycle = match hooks::lifecycle(state, &self.config) {
+                Lifecycle::Settled if is_condemned => Lifecycle::Changing,
+                other => other,
+            };
+            let is_halted = matches!(sightings.get(&name), Some(Sighting::Halted | Sighting::Gone(Fate::Terminated)));
+            halted_in_hook.extend((is_halted && lifecycle == Lifecycle::InHook(Hook::Terminate)).then(|| name.clone()));
             let endpoint = match sightings.get(&name) {
                 Some(Sighting::Gone(Fate::Terminated)) => return None,
                 Some(Sighting::Running(address)) => {
@@ -220,9 +215,13 @@ impl Discovery for Group {
                 }
                 _ => None,
             };
-            Some(Instance { name, endpoint, listing: listing(instance.lifecycle_state()?.as_str()) })
+            let listing = if interrupted && name == self.me.name { Listing::Excluded } else { listing(state) };
+            Some(Instance { name, endpoint, listing, lifecycle })
         });
-        let instances: Vec<Instance> = instances.collect();
+        let mut instances: Vec<Instance> = instances.collect();
+        if instances.iter().all(|instance| instance.name != self.me.name) {
+            instances.extend(self.in_warm_pool().await?);
+        }
         // An instance that the group still lists is not forgotten, whatever a stale EC2 says.
         let fates = sightings.into_iter().filter_map(|(id, sighting)| match sighting {
             Sighting::Gone(fate) if instances.iter().all(|instance| instance.name != id) => Some((id, fate)),
@@ -233,7 +232,13 @@ impl Discovery for Group {
             .desired_capacity()
             .and_then(|capacity| capacity.try_into().ok())
             .context("the group has no desired capacity")?;
-        Ok(Fleet { desired, instances, fates })
+        Ok(Fleet { desired, instances, fates, halted_in_hook })
+    }
+
+    async fn request(&self, request: &Request) -> Result<bool> {
+        let group = self.name().await?;
+        let Group { autoscaling: client, config, completed_hook: completed, .. } = self;
+        hooks::Requester { client, config, group, me: &self.me.name, completed }.send(request).await
     }
 }
 

@@ -1,0 +1,107 @@
+//! Our own side of a connection to etcd's client port.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rcgen::KeyPair;
+use rustls::ClientConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::certificate::{Identity, read_certificates};
+use super::trust::{Trust, Verifier, provider, server_name};
+use super::{Authority, Subject};
+use crate::config::{Config, Transport};
+use crate::durable::blocking;
+use crate::plan::access::ROOT;
+
+/// Ours is made for one handshake, and never leaves memory.
+const OWN_CERTIFICATE_TTL: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+pub enum Caller {
+    AutoTls,
+    /// As root, with a certificate from this CA.
+    Issued(Arc<Authority>),
+    /// With the user's files, which are read for each connection since they may have been renewed.
+    Given {
+        transport: Arc<Transport>,
+        advertised: Option<String>,
+    },
+}
+
+impl Caller {
+    /// None: clients use plain HTTP. Fails if a file is unusable.
+    pub fn load(config: &Config) -> Result<Option<Caller>> {
+        let transport = &config.etcd.client_transport_security;
+        let caller = match &config.tls.client_ca {
+            Some(files) => Caller::Issued(Arc::new(Authority::load(files, transport.trusted_ca_file.as_deref())?)),
+            None if transport.auto_tls => Caller::AutoTls,
+            None if *transport == Transport::default() => return Ok(None),
+            None => Caller::Given {
+                transport: Arc::new(transport.clone()),
+                advertised: config.etcd.advertise_address.clone(),
+            },
+        };
+        caller.tls().map(|_| Some(caller))
+    }
+
+    pub(super) fn identity(&self) -> Result<Option<Identity>> {
+        match self {
+            Caller::AutoTls => Ok(None),
+            Caller::Issued(authority) => {
+                authority.issue(&Subject::User(ROOT), &KeyPair::generate()?, OWN_CERTIFICATE_TTL).map(Some)
+            }
+            Caller::Given { transport, .. } => {
+                let files = transport.client_certificate().or_else(|| transport.certificate.clone());
+                files.as_ref().map(Identity::read).transpose()
+            }
+        }
+    }
+
+    fn verifier(&self) -> Result<Verifier> {
+        let (transport, advertised) = match self {
+            Caller::AutoTls => return Ok(Verifier::Anyone),
+            Caller::Issued(authority) => return Ok(Verifier::Trusted(authority.trust(), Vec::new())),
+            Caller::Given { transport, advertised } => (transport, advertised),
+        };
+        let own = transport.certificate.as_ref().map(|files| read_certificates(&files.cert_file)).transpose()?;
+        let own = own.unwrap_or_default();
+        // One certificate may serve every member, and name nothing but the load balancer.
+        let shared = own.iter().take(1).flat_map(|leaf| &leaf.names).chain(advertised);
+        let shared = shared.filter_map(|name| server_name(&name.replace('*', "any"))).collect();
+        Ok(Verifier::Trusted(Trust::for_servers(transport, &own)?, shared))
+    }
+
+    fn tls(&self) -> Result<ClientConfig> {
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(self.verifier()?));
+        let mut config = match self.identity()? {
+            Some(identity) => {
+                let chain = identity.chain().map(|certificate| certificate.der.clone()).collect();
+                let subject = &identity.leaf.subject;
+                let config = builder.with_client_auth_cert(chain, identity.key);
+                config
+                    .with_context(|| format!("cannot use the certificate of {subject}; give an X.509 version 3 one"))?
+            }
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(config)
+    }
+
+    /// Failures of TLS itself, and of our own files, have the kind `InvalidData`.
+    pub async fn secure<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: S,
+        host: &str,
+    ) -> std::io::Result<TlsStream<S>> {
+        let (caller, name) = (self.clone(), server_name(host).with_context(|| format!("{host} is no name for TLS")));
+        let prepared = blocking(move || Ok((caller.tls()?, name?))).await;
+        let (config, name) =
+            prepared.map_err(|error| std::io::Error::new(std::io::ErrorKind::InvalidData, format!("{error:#}")))?;
+        TlsConnector::from(Arc::new(config)).connect(name, stream).await
+    }
+}

@@ -1,0 +1,241 @@
+//! All of one node's certificates: checked together at start, and tended while it runs.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use jiff::{SignedDuration, Timestamp};
+
+use super::certificate::{Certificate, Identity, read_certificates, warn_if_exposed};
+use super::port::{Issued, Port};
+use super::trust::Trust;
+use super::{Authority, Caller, Serving};
+use crate::config::{CLIENT_SECTION, Config, KeyFiles, PEER_SECTION, Transport};
+
+/// A certificate that is not ours to renew is a problem in the last tenth of its life, but no earlier than this.
+const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+pub struct Keeper {
+    client: Port,
+    peer: Port,
+    pub caller: Option<Caller>,
+    /// The user that etcd takes this supervisor for. None: it looks at no certificate's name.
+    pub user: Option<String>,
+}
+
+pub struct Expiry {
+    pub purpose: &'static str,
+    pub subject: String,
+    pub time: Timestamp,
+}
+
+impl Keeper {
+    /// Finds all that would keep etcd or this supervisor from working. Without an address, it is good only for that.
+    pub fn load(config: &Config, address: Option<&str>) -> Result<Keeper> {
+        config.etcd.jwt_auth_token_config.iter().try_for_each(super::jwt::check_jwt_keys)?;
+        let caller = Caller::load(config)?;
+        let (client, peer) = (client_port(config, caller.as_ref(), address)?, peer_port(config, address)?);
+        let own = caller.as_ref().map(Caller::identity).transpose()?.flatten();
+        if let Some(own) = &own {
+            keep_clients_off_the_peer_port(own, &client, &peer)?;
+        }
+        let names_users = config.etcd.client_transport_security.client_cert_auth;
+        let user = own.filter(|_| names_users).and_then(|own| own.leaf.common_name);
+        ensure!(
+            user.is_some() || config.etcd.init_acl.is_none(),
+            "etcd.init-acl: the supervisor's certificate has no CN to log in by; give one that has as {CLIENT_SECTION}.client-cert-file"
+        );
+        for files in config.tls.client_ca.iter().chain(&config.tls.peer_ca) {
+            warn_if_exposed(&files.key_file);
+        }
+        Ok(Keeper { client, peer, caller, user })
+    }
+
+    pub fn client(&self, folder: &Path) -> Serving {
+        self.client.serving(folder)
+    }
+
+    pub fn peer(&self, folder: &Path) -> Serving {
+        self.peer.serving(folder)
+    }
+
+    /// Whether the certificate that etcd serves clients with names the supervisor's user too.
+    pub fn serves_as_its_user(&self) -> bool {
+        let Port::Given(files, _) = &self.client else { return false };
+        let certificates = read_certificates(&files.cert_file).unwrap_or_default();
+        self.user.is_some() && certificates.first().is_none_or(|own| own.common_name == self.user)
+    }
+
+    fn issued(&self) -> impl Iterator<Item = &Issued> {
+        [&self.client, &self.peer].into_iter().filter_map(|port| match port {
+            Port::Issued(issued) => Some(&**issued),
+            _ => None,
+        })
+    }
+
+    pub fn issues(&self) -> bool {
+        self.issued().next().is_some()
+    }
+
+    pub fn issues_to_peers(&self) -> bool {
+        matches!(self.peer, Port::Issued(_))
+    }
+
+    pub fn is_due(&self, folder: &Path) -> bool {
+        self.issued().any(|issued| issued.is_due(folder, Timestamp::now()))
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        self.issued().try_for_each(|issued| issued.write(folder))
+    }
+
+    /// When each certificate ends, and what an operator must see to. Issued ones count only while etcd runs.
+    pub fn survey(&self, etcd_runs: bool) -> (Vec<Expiry>, Vec<String>) {
+        let mut survey = Survey::default();
+        let purposes = [["server", "supervisor", "client-ca"], ["peer", "peer-client", "peer-ca"]];
+        for (port, [own, calling, authority]) in [&self.client, &self.peer].into_iter().zip(purposes) {
+            match port {
+                Port::Plain | Port::AutoTls => {}
+                Port::Given(files, transport) => {
+                    survey.note_pair(own, files);
+                    transport.client_certificate().iter().for_each(|files| survey.note_pair(calling, files));
+                    for file in transport.trusted_ca_file.iter() {
+                        match read_certificates(file) {
+                            Ok(trusted) => survey.note(authority, &trusted, file),
+                            Err(error) => survey.problems.push(format!("{error:#}")),
+                        }
+                    }
+                }
+                Port::Issued(issued) => {
+                    survey.expiries.extend(issued.written().filter(|_| etcd_runs).map(|it| expiry(own, &it)));
+                    survey.note(authority, &issued.authority.trusted, &issued.authority.file);
+                }
+            }
+        }
+        (survey.expiries, survey.problems)
+    }
+}
+
+fn expiry(purpose: &'static str, certificate: &Certificate) -> Expiry {
+    Expiry { purpose, subject: certificate.subject.clone(), time: certificate.not_after }
+}
+
+#[derive(Default)]
+struct Survey {
+    expiries: Vec<Expiry>,
+    problems: Vec<String>,
+}
+
+impl Survey {
+    fn note(&mut self, purpose: &'static str, certificates: &[Certificate], file: &Path) {
+        for certificate @ Certificate { subject, not_before, not_after, .. } in certificates {
+            self.expiries.push(expiry(purpose, certificate));
+            let notice = (not_after.duration_since(*not_before) / 10).min(LONGEST_NOTICE);
+            if not_after.duration_since(Timestamp::now()) < notice {
+                let file = file.display();
+                self.problems.push(format!("the certificate of {subject} in {file} ends at {not_after}; replace it"));
+            }
+        }
+    }
+
+    fn note_pair(&mut self, purpose: &'static str, files: &KeyFiles) {
+        self.note(purpose, &read_certificates(&files.cert_file).unwrap_or_default(), &files.cert_file);
+        self.problems.extend(Identity::read(files).err().map(|error| format!("{error:#}")));
+    }
+}
+
+fn client_port(config: &Config, caller: Option<&Caller>, address: Option<&str>) -> Result<Port> {
+    let (transport, advertised) = (&config.etcd.client_transport_security, config.etcd.advertise_address.as_deref());
+    match (caller, &transport.certificate) {
+        (None, _) => Ok(Port::Plain),
+        (Some(Caller::AutoTls), _) => Ok(Port::AutoTls),
+        (Some(Caller::Issued(authority)), _) => {
+            let extra = config.tls.extra_names.iter().map(String::as_str);
+            let on_loopback = config.etcd.bind_address.is_some_and(|bind| bind.is_unspecified());
+            let local = ["localhost", "127.0.0.1", "::1"].into_iter().filter(|_| on_loopback);
+            let names = address.into_iter().chain(advertised).chain(extra).chain(local).map(str::to_owned).collect();
+            let issued =
+                Issued::new("server", authority.clone(), names, config.tls.cert_ttl, transport.client_cert_auth);
+            Ok(Port::Issued(Box::new(issued?)))
+        }
+        (Some(Caller::Given { .. }), Some(files)) => {
+            let port = Port::given(CLIENT_SECTION, files, transport, advertised.or(address))?;
+            let own = Identity::read(files)?;
+            if !own.leaf.is_self_signed()
+                && let Err(error) = Trust::for_servers(transport, &own.intermediates)?.verify_server(&own)
+            {
+                tracing::warn!(
+                    "no CA here vouches for {} as a server ({error}), so only members with that very certificate are \
+                     trusted; append its CA to the file",
+                    files.cert_file.display()
+                );
+            }
+            Ok(port)
+        }
+        (Some(Caller::Given { .. }), None) => bail!(
+            "{CLIENT_SECTION} has no cert-file and key-file, which suits only an operator's commands; give them, or set tls.client-ca"
+        ),
+    }
+}
+
+fn peer_port(config: &Config, address: Option<&str>) -> Result<Port> {
+    let transport: &Transport = &config.etcd.peer_transport_security;
+    if let Some(files) = &config.tls.peer_ca {
+        let authority = Arc::new(Authority::load(files, transport.trusted_ca_file.as_deref())?);
+        let issued = Issued::new(
+            "peer",
+            authority,
+            address.into_iter().map(str::to_owned).collect(),
+            config.tls.cert_ttl,
+            true,
+        )?;
+        return Ok(Port::Issued(Box::new(issued)));
+    }
+    let Some(files) = &transport.certificate else { return Ok(Port::AutoTls) };
+    let port = Port::given(PEER_SECTION, files, transport, address)?;
+    // etcd verifies its peers against this file alone, or else against the system's CAs.
+    let trust = match &transport.trusted_ca_file {
+        Some(file) => Trust::new(&read_certificates(file)?),
+        None => Trust::new(&[]).with_system_roots(),
+    };
+    trust.verify_server(&Identity::read(files)?).map_err(|error| {
+        anyhow!(
+            "the members would refuse the certificate in {} ({error}); give one for servers, and its CA as {PEER_SECTION}.trusted-ca-file",
+            files.cert_file.display()
+        )
+    })?;
+    Ok(port)
+}
+
+/// Whoever gets in on the peer port can read and write everything, whatever their roles.
+fn keep_clients_off_the_peer_port(own: &Identity, client: &Port, peer: &Port) -> Result<()> {
+    let (trusted, is_issued) = match peer {
+        Port::Issued(issued) => (issued.authority.trusted.clone(), true),
+        Port::Given(_, Transport { trusted_ca_file: Some(file), .. }) => (read_certificates(file)?, false),
+        _ => {
+            if matches!(client.serving(Path::new("")), Serving::Files(files) if files.trusted_ca_file.is_some()) {
+                tracing::warn!(
+                    "clients need certificates, but the peer port verifies nobody; firewall it, or set tls.peer-ca"
+                );
+            }
+            return Ok(());
+        }
+    };
+    let client_authorities = match client {
+        Port::Issued(issued) => issued.authority.trusted.as_slice(),
+        _ => &[],
+    };
+    let is_shared = Trust::new(&trusted).verify_client(own).is_ok()
+        || client_authorities.iter().any(|authority| trusted.contains(authority));
+    ensure!(
+        !(is_shared && is_issued),
+        "tls.peer-ca also vouches for clients, whose certificates would open the peer port; give peers a CA of their own, \
+         with no common root in its file"
+    );
+    if is_shared {
+        tracing::warn!(
+            "the peers' CA also vouches for clients, whose certificates may open the peer port; give peers their own"
+        );
+    }
+    Ok(())
+}

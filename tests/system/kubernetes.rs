@@ -1,0 +1,135 @@
+//! A real kube-apiserver on top, with mutual TLS and a role of its own.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tokio::process::{Child, Command};
+
+use crate::harness::node::kill;
+use crate::harness::pki::{Key, make_key};
+use crate::harness::site::Run;
+use crate::harness::{Platform, Site, eventually, tools, until};
+
+const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+struct ApiServer {
+    process: Child,
+    url: String,
+    folder: PathBuf,
+}
+
+impl ApiServer {
+    async fn start(site: &Site) -> ApiServer {
+        let (folder, address) = (site.folder.path().join("apiserver"), site.network.gateway());
+        site.cli(&["cert", "issue", "--user", "apiserver", "--output", folder.to_str().unwrap()]).await.succeeded();
+        make_key(&folder, "accounts", Key::RsaPkcs1).await;
+        fs::write(folder.join("tokens.csv"), "token,admin,admin,system:masters\n").unwrap();
+        let members: Vec<String> = site.nodes.iter().map(|node| format!("https://{}:2379", node.address)).collect();
+        let mut command = tools::command(tools::folder("WARDEN_TEST_KUBERNETES").join("kube-apiserver"));
+        command.current_dir(&folder).stderr(File::create(folder.join("log")).unwrap()).args([
+            &format!("--etcd-servers={}", members.join(",")),
+            "--etcd-cafile=ca.crt",
+            "--etcd-certfile=client.crt",
+            "--etcd-keyfile=client.key",
+            &format!("--bind-address={address}"),
+            &format!("--advertise-address={address}"),
+            "--endpoint-reconciler-type=none",
+            "--cert-dir=serving",
+            "--token-auth-file=tokens.csv",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            "--service-account-issuer=https://issuer.example",
+            "--service-cluster-ip-range=198.19.0.0/24",
+        ]);
+        let server = ApiServer { process: command.spawn().unwrap(), url: format!("https://{address}:6443"), folder };
+        until("kube-apiserver serves", async || server.names("").await.is_some()).await;
+        server
+    }
+
+    fn curl(&self, query: &str) -> Command {
+        let mut curl = tools::command("curl");
+        curl.args(["--silent", "--no-buffer", "--header", "Authorization: Bearer token"]);
+        curl.arg("--cacert")
+            .arg(self.folder.join("serving/apiserver.crt"))
+            .arg(format!("{}{CONFIG_MAPS}{query}", self.url));
+        curl
+    }
+
+    async fn call(&self, query: &str, more: &[&str]) -> Option<Value> {
+        serde_json::from_str(&Run::of(self.curl(query).args(["--max-time", "10"]).args(more)).await.stdout).ok()
+    }
+
+    async fn create(&self, name: &str) {
+        let body = json!({"metadata": {"name": name}}).to_string();
+        let post = ["--header", "Content-Type: application/json", "--data", &body];
+        let exists = |answer: Value| answer["kind"] == "ConfigMap" || answer["reason"] == "AlreadyExists";
+        until("the object is created", async || self.call("", &post).await.is_some_and(exists)).await;
+    }
+
+    async fn names(&self, query: &str) -> Option<Vec<String>> {
+        let list = self.call(query, &[]).await?;
+        Some(
+            list["items"]
+                .as_array()?
+                .iter()
+                .map(|item| item["metadata"]["name"].as_str().unwrap().to_owned())
+                .collect(),
+        )
+    }
+
+    /// Lists, and watches from there, as an informer does.
+    async fn watch(&self, events: &Path) -> Child {
+        let list =
+            eventually("it lists", async || self.call("", &[]).await.filter(|list| list["items"].is_array())).await;
+        let version = list["metadata"]["resourceVersion"].as_str().unwrap();
+        self.curl(&format!("?watch=1&resourceVersion={version}")).stdout(File::create(events).unwrap()).spawn().unwrap()
+    }
+}
+
+impl Drop for ApiServer {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = fs::read_to_string(self.folder.join("log")).unwrap();
+            log.lines().rev().take(20).for_each(|line| eprintln!("kube-apiserver: {line:.400}"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn kube_apiserver_outlives_the_loss_of_every_node() {
+    let permissions = json!([
+        {"mode": "readwrite", "key": "/registry", "prefix": true},
+        {"mode": "readwrite", "key": "compact_rev_key"},
+    ]);
+    let acl = json!({
+        "roles": [{"name": "control-plane", "permissions": permissions}],
+        "users": [{"name": "apiserver", "roles": ["control-plane"]}],
+    });
+    let site = Site::running_with(Platform::Secure, 3, json!({"etcd": {"init-acl": acl}})).await;
+    let mut server = ApiServer::start(&site).await;
+    server.create("before").await;
+    site.save_snapshot().await;
+    server.create("lost").await;
+    let mut old_watch = server.watch(&site.folder.path().join("old-events")).await;
+
+    kill(&site.nodes).await;
+    site.wipe_and_restart(&site.nodes).await;
+    site.recovered_to(2).await;
+
+    server.create("after").await;
+    // The second is answered from its cache, which must have dropped the write that the backup lacks.
+    for query in ["", "?resourceVersion=0"] {
+        until("a list shows the new state", async || {
+            server.names(query).await.is_some_and(|it| it == ["after", "before"])
+        })
+        .await;
+    }
+    until("the old watch ends, so that its client lists again", async || old_watch.try_wait().unwrap().is_some()).await;
+    let events = site.folder.path().join("events");
+    let _watch = server.watch(&events).await;
+    server.create("watched").await;
+    until("a new watch shows a write", async || fs::read_to_string(&events).unwrap().contains(r#""name":"watched""#))
+        .await;
+    assert!(server.process.try_wait().unwrap().is_none());
+}
