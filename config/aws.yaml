@@ -1,5 +1,6 @@
 # etcd-warden on an AWS Auto Scaling group. Every instance gets this same file.
-# Keys that are commented out show their defaults; docs/configuration.md lists them all.
+# Keys that are commented out show their defaults, or an example where there is none.
+# docs/configuration.md lists them all.
 
 # The deployment's name. Only nodes with this name, in this account, region and group, write to the store.
 # name: <the group's name>
@@ -14,6 +15,17 @@ asg:
   # The instance's id is the member's name, its private address the member's address,
   # and the group's desired capacity the cluster's size.
   provider: aws
+  # The group's lifecycle hooks, which let an instance join before an old one goes, and leave before it is terminated.
+  # launch-hook: etcd-launch
+  # terminate-hook: etcd-terminate
+  # Have the group replace an instance that stays broken.
+  # replace-unhealthy: false
+
+# Without these, clients speak plain HTTP and peers do not verify each other; see docs/security.md.
+# tls:
+#   client-ca: {cert-file: /etc/etcd-warden/client-ca.crt, key-file: /etc/etcd-warden/client-ca.key}
+#   peer-ca: {cert-file: /etc/etcd-warden/peer-ca.crt, key-file: /etc/etcd-warden/peer-ca.key}
+#   cert-ttl: 72h
 
 etcd:
   # May be a mount point. Leave room for three times the database: backups and restores work in here too.
@@ -25,6 +37,15 @@ etcd:
   backend-quota: 2GiB
   # Kubernetes compacts by itself. For other clients, set a retention such as 1h.
   # auto-compaction-retention: "0"
+  # Turns auth on. A user logs in with a certificate from `etcd-warden cert issue --user NAME`.
+  # init-acl:
+  #   roles:
+  #     - name: control-plane
+  #       permissions:
+  #         - {mode: readwrite, key: /registry, prefix: true}
+  #         - {mode: readwrite, key: compact_rev_key}
+  #   users:
+  #     - {name: apiserver, roles: [control-plane]}
 
 snapshot:
   provider: s3

@@ -24,6 +24,17 @@ etcd:
   auto-compaction-retention: 1h
   # Any flag that etcd-warden does not set itself.
   extra-args: [--log-level=warn]
+  # With certificates of your own. To have them issued instead, see docs/security.md.
+  # client-transport-security:
+  #   cert-file: /etc/etcd-warden/server.crt
+  #   key-file: /etc/etcd-warden/server.key
+  #   trusted-ca-file: /etc/etcd-warden/client-ca.crt
+  #   client-cert-auth: true
+  # peer-transport-security:
+  #   cert-file: /etc/etcd-warden/peer.crt
+  #   key-file: /etc/etcd-warden/peer.key
+  #   trusted-ca-file: /etc/etcd-warden/peer-ca.crt
+  #   client-cert-auth: true
 
 snapshot:
   # The supervisors meet in this store, so all hosts must share it: a network file system with working locks.
