@@ -7,7 +7,7 @@ SEEDS ?= 0..100000
 .SHELLFLAGS := -ec
 .ONESHELL:
 .SILENT:
-.PHONY: dev build test lint soak simulate
+.PHONY: dev build package test test-package lint soak simulate
 
 PROTOC = PROTOC=$$(scripts/setup protoc); export PROTOC
 
@@ -21,18 +21,28 @@ build:
 	$(PROTOC)
 	cargo build --locked --release
 
+package:
+	binary=$$(scripts/build-portable)
+	scripts/package "$$binary" dist
+
 # Everything on etcd 3.6, then the life cycle on 3.5 and 3.7.
 test:
 	scripts/test 3.6
 	scripts/test 3.5 life_cycle::
 	scripts/test 3.7 life_cycle::
 
+# The unit and both packages, under a real systemd. The tests' own binary spares a second build.
+test-package:
+	$(PROTOC)
+	cargo test --locked --no-run
+	tests/package/run "$${CARGO_TARGET_DIR:-target}/debug/etcd-warden"
+
 lint:
 	$(PROTOC)
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
-	"$$(scripts/setup test-tools)/shellcheck" scripts/* .ci/run
+	"$$(scripts/setup test-tools)/shellcheck" scripts/* .ci/run tests/package/* systemd/packaging/install systemd/packaging/debian/p*
 
 # Random faults on real processes. SEED repeats a run's faults.
 soak:
