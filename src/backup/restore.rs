@@ -79,12 +79,12 @@ impl Builder<'_> {
 
     /// Auth is on before any port opens, and never so that the supervisors are locked out.
     async fn let_in(&self, etcd: &Client) -> Result<()> {
-        let Access { supervisors, was_on } = self.access;
+        let Access { supervisors, can_log_in, was_on } = self.access;
         if self.acl.is_none() && !was_on && !etcd.position().await?.auth_is_on() {
             return Ok(());
         }
         ensure!(
-            !supervisors.is_empty(),
+            *can_log_in,
             "this data needs auth on, and the supervisors have no certificate to log in with; set tls.client-ca, or \
              {CLIENT_SECTION}.client-cert-auth"
         );

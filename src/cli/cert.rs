@@ -78,8 +78,7 @@ pub fn run(Command::Issue { file, user, output, ttl, force }: Command) -> Result
     if user != ROOT && config.etcd.init_acl.is_some_and(|acl| !acl.entries().contains(&Entry::User(user.clone()))) {
         note(format_args!("warning: etcd.init-acl has no user {user:?}, so this certificate may open nothing"));
     }
-    let last_trusted = authority.trusted.iter().map(|certificate| certificate.not_after).max();
-    let until = last_trusted.map_or(identity.leaf.not_after, |end| end.min(identity.leaf.not_after));
+    let until = authority.ends.min(identity.leaf.not_after);
     show(format_args!(
         "{} holds ca.crt, client.crt and client.key for {user}, valid until {}",
         output.display(),

@@ -139,6 +139,9 @@ fn explain(error: serde_yaml::Error, text: &str) -> anyhow::Error {
     let unknown =
         message.split_once("unknown field `").and_then(|(section, rest)| Some((section, rest.split_once("`, ")?)));
     match (unknown, error.location()) {
+        _ if message.contains("PRIVATE KEY") => {
+            anyhow!("this holds a private key; keep that in a file of its own, and give its path")
+        }
         (_, Some(location)) if let Some(message) = without_passwords(&message, unknown) => {
             anyhow!("line {}: {message}", location.line())
         }

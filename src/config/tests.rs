@@ -164,6 +164,11 @@ fn no_message_or_listing_shows_a_password() {
         let message = refusal(&with(acl));
         assert!(message.contains("line 5") && !message.contains("s3cret"), "{acl}: {message}");
     }
+    for pasted in ["KEY", "tls: {client-ca: 'KEY'}"] {
+        let message =
+            refusal(&pasted.replace("KEY", "-----BEGIN PRIVATE KEY-----\n s3cret\n -----END PRIVATE KEY-----"));
+        assert!(!message.contains("s3cret"), "{message}");
+    }
     let config = parse(&with("{rootPassword: s3cret, users: [{name: ann, password: s3cret}]}"));
     assert!(!format!("{config:?}{}", serde_yaml::to_string(&config).unwrap()).contains("s3cret"));
 }

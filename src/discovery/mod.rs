@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 use crate::cluster::{LocalState, Scope, Seat};
 use crate::config::{Config, Provider};
-use crate::plan::{Fact, Fleet, Request};
+use crate::plan::{Fact, Fleet, Notices, Request};
 
 #[async_trait]
 pub trait Discovery: Send + Sync {
@@ -23,6 +23,15 @@ pub trait Discovery: Send + Sync {
 
     /// The instances that are listed, and the fate of these members' instances.
     async fn survey(&self, members: &[Seat]) -> Result<Fleet>;
+
+    fn notices(&self) -> Notices {
+        Notices::default()
+    }
+
+    /// Returns once this instance is about to be taken away. It needs none of what a survey does.
+    async fn interruption(&self) {
+        std::future::pending().await
+    }
 
     /// Returns false if there was nothing left to do. Only a group whose survey shows hooks is asked.
     async fn request(&self, request: &Request) -> Result<bool> {

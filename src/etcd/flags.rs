@@ -155,11 +155,7 @@ impl Flags<'_> {
         arguments.extend(config.max_request_bytes.map(|bytes| format!("--max-request-bytes={bytes}")));
         arguments.extend(client_tls(&client).into_iter().chain(tls("--peer-", &keeper.peer(certificates))));
         arguments.extend(config.jwt_auth_token_config.as_ref().map(tokens));
-        // The gateway's callers would be root.
-        arguments.extend(
-            (config.init_acl.is_some() && keeper.serves_as_its_user())
-                .then(|| "--enable-grpc-gateway=false".to_owned()),
-        );
+        arguments.extend(keeper.gateway_is_unsafe.then(|| "--enable-grpc-gateway=false".to_owned()));
         // etcd compares a peer's names with the address that it calls from, which need not be the one that it listens on.
         arguments.extend(keeper.issues_to_peers().then(|| match version.minor {
             5 => "--experimental-peer-skip-client-san-verification".to_owned(),

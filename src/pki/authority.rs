@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -31,6 +32,8 @@ pub struct Authority {
     /// Every certificate in the file, and those that are trusted beside it.
     pub trusted: Vec<Certificate>,
     pub file: PathBuf,
+    /// When the certificate that signs ends, and all that it signed with it.
+    pub ends: Timestamp,
 }
 
 fn parameters(valid_for: Duration) -> Result<CertificateParams> {
@@ -55,6 +58,7 @@ impl Authority {
         let signer = signer.with_context(|| mismatch(files))?;
         signer.check_dates(&files.cert_file)?;
         ensure!(signer.is_ca, "the certificate in {file} is no CA's; give one with basicConstraints CA:TRUE");
+        let ends = signer.not_after;
         let above = |below: &&Certificate| trusted.iter().find(|it| it.subject == below.issuer);
         let chain = std::iter::successors(Some(signer), above).take(trusted.len());
         let intermediates = chain.take_while(|it| !it.is_self_signed()).cloned().collect();
@@ -66,7 +70,7 @@ impl Authority {
         let issuer = Issuer::from_ca_cert_der(&signer.der, key).map_err(|_| unusable())?;
         trusted.extend(also_trusted.map(read_certificates).transpose()?.into_iter().flatten());
 
-        let authority = Authority { issuer, intermediates, trusted, file: files.cert_file.clone() };
+        let authority = Authority { issuer, intermediates, trusted, file: files.cert_file.clone(), ends };
         let trial = authority.issue(&Subject::User("trial"), &KeyPair::generate()?, CLOCK_SKEW)?;
         authority.trust().verify_client(&trial).map_err(|_| unusable())?;
         Ok(authority)
@@ -77,8 +81,15 @@ impl Authority {
         let (mut parameters, key) = (parameters(valid_for)?, KeyPair::generate()?);
         parameters.distinguished_name.push(DnType::CommonName, "etcd-warden private CA");
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        let trusted = vec![parsed(&parameters.self_signed(&key)?)?];
-        Ok(Authority { issuer: Issuer::new(parameters, key), intermediates: Vec::new(), trusted, file: PathBuf::new() })
+        let own = parsed(&parameters.self_signed(&key)?)?;
+        let (ends, trusted) = (own.not_after, vec![own]);
+        Ok(Authority {
+            issuer: Issuer::new(parameters, key),
+            intermediates: Vec::new(),
+            trusted,
+            file: PathBuf::new(),
+            ends,
+        })
     }
 
     pub fn trust(&self) -> Trust {

@@ -11,6 +11,7 @@ use super::port::{Issued, Port};
 use super::trust::Trust;
 use super::{Authority, Caller, Serving};
 use crate::config::{CLIENT_SECTION, Config, KeyFiles, PEER_SECTION, Transport};
+use crate::plan::access::{Entry, ROOT};
 
 /// A certificate that is not ours to renew is a problem in the last tenth of its life, but no earlier than this.
 const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -21,6 +22,8 @@ pub struct Keeper {
     pub caller: Option<Caller>,
     /// The user that etcd takes this supervisor for. None: it looks at no certificate's name.
     pub user: Option<String>,
+    /// The server's certificate names a user, whom etcd's JSON gateway lends to any caller without a CN.
+    pub gateway_is_unsafe: bool,
 }
 
 pub struct Expiry {
@@ -45,10 +48,32 @@ impl Keeper {
             user.is_some() || config.etcd.init_acl.is_none(),
             "etcd.init-acl: the supervisor's certificate has no CN to log in by; give one that has as {CLIENT_SECTION}.client-cert-file"
         );
+        if let Some((user, acl)) = user.as_ref().filter(|user| *user != ROOT).zip(config.etcd.init_acl.as_ref()) {
+            let entries = acl.entries();
+            ensure!(
+                !entries.contains(&Entry::User(user.clone()))
+                    || entries.contains(&Entry::Grant(user.clone(), ROOT.to_owned())),
+                "etcd.init-acl: {user:?} is the CN of the supervisor's certificate too, which gets the root role; rename the \
+                 user, or give the supervisor its own as {CLIENT_SECTION}.client-cert-file"
+            );
+        }
+        let gateway_is_unsafe = match &client {
+            Port::Given(files, _) => names_users && Identity::read(files)?.leaf.common_name.is_some(),
+            _ => false,
+        };
+        let sets_gateway = config
+            .etcd
+            .extra_args
+            .iter()
+            .any(|argument| argument.contains("enable-grpc-gateway") && !argument.ends_with("=false"));
+        ensure!(
+            !(gateway_is_unsafe && sets_gateway && config.etcd.init_acl.is_some()),
+            "etcd.extra-args: the JSON gateway would lend the server's CN to its callers; remove --enable-grpc-gateway, or that CN"
+        );
         for files in config.tls.client_ca.iter().chain(&config.tls.peer_ca) {
             warn_if_exposed(&files.key_file);
         }
-        Ok(Keeper { client, peer, caller, user })
+        Ok(Keeper { client, peer, caller, user, gateway_is_unsafe })
     }
 
     pub fn client(&self, folder: &Path) -> Serving {
@@ -57,13 +82,6 @@ impl Keeper {
 
     pub fn peer(&self, folder: &Path) -> Serving {
         self.peer.serving(folder)
-    }
-
-    /// Whether the certificate that etcd serves clients with names the supervisor's user too.
-    pub fn serves_as_its_user(&self) -> bool {
-        let Port::Given(files, _) = &self.client else { return false };
-        let certificates = read_certificates(&files.cert_file).unwrap_or_default();
-        self.user.is_some() && certificates.first().is_none_or(|own| own.common_name == self.user)
     }
 
     fn issued(&self) -> impl Iterator<Item = &Issued> {
@@ -111,6 +129,16 @@ impl Keeper {
                     survey.note(authority, &issued.authority.trusted, &issued.authority.file);
                 }
             }
+        }
+        let is_given = |caller: &&Caller| matches!(caller, Caller::Given { .. });
+        if let Some((user, Ok(Some(own)))) =
+            self.user.as_ref().zip(self.caller.as_ref().filter(is_given).map(Caller::identity))
+            && own.leaf.common_name.as_ref() != Some(user)
+        {
+            survey.problems.push(format!(
+                "the supervisor's certificate is now of {}, and no longer of {user}; give that user the root role before a restart",
+                own.leaf.subject
+            ));
         }
         (survey.expiries, survey.problems)
     }
@@ -200,7 +228,7 @@ fn peer_port(config: &Config, address: Option<&str>) -> Result<Port> {
     };
     trust.verify_server(&Identity::read(files)?).map_err(|error| {
         anyhow!(
-            "the members would refuse the certificate in {} ({error}); give one for servers, and its CA as {PEER_SECTION}.trusted-ca-file",
+            "the members would refuse the certificate in {} ({error}); give one for servers, with CA:FALSE, and its CA as {PEER_SECTION}.trusted-ca-file",
             files.cert_file.display()
         )
     })?;

@@ -68,7 +68,7 @@ impl Port {
             authorities.iter().max_by_key(|it| it.not_after).map_or(Ok(()), |newest| newest.check_dates(trusted))?;
             Trust::new(&authorities).verify_client(&Identity::read(&calling)?).map_err(|error| {
                 anyhow!(
-                    "the members would refuse the certificate in {} ({error}); give one for client authentication from a CA in {}, \
+                    "the members would refuse the certificate in {} ({error}); give one for clients, with CA:FALSE, from a CA in {}, \
                      in its place or as {section}.client-cert-file",
                     calling.cert_file.display(),
                     trusted.display()

@@ -80,6 +80,8 @@ pub enum Edit {
 pub struct Access {
     /// The users that the supervisors' certificates name. Each needs the root role.
     pub supervisors: BTreeSet<String>,
+    /// This one has a certificate that names a user. The reports may be of nodes that are long gone.
+    pub can_log_in: bool,
     /// The generation before it ended with auth on.
     pub was_on: bool,
 }
@@ -93,7 +95,11 @@ fn supervisors(now: &Situation) -> BTreeSet<String> {
 
 pub(super) fn for_next_generation(now: &Situation, store: &StoreView, record: &Record) -> Access {
     let last = record.generation().and_then(|generation| store.catalog.of(generation).next());
-    Access { supervisors: supervisors(now), was_on: last.is_some_and(|last| last.name.position.auth_is_on()) }
+    Access {
+        supervisors: supervisors(now),
+        can_log_in: now.settings.user.is_some(),
+        was_on: last.is_some_and(|last| last.name.position.auth_is_on()),
+    }
 }
 
 /// The leader looks again whenever anyone has changed a user or a role.

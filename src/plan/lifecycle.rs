@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::situation::Situation;
-use super::{Action, Fleet, Hook, Instance, Lifecycle, Listing, MAX_VOTERS, Step, Wait};
+use super::{Action, Fleet, Hook, Instance, Lifecycle, MAX_VOTERS, Step, Wait};
 use crate::cluster::{Cluster, Phase, Record, Role};
 
 /// A node that keeps starting over looks busy, so its time in the launch hook beside a serving cluster is limited.
@@ -46,9 +46,9 @@ impl fmt::Display for Request {
 
 /// These go beside the step, since a hook must be kept alive whatever else the node does.
 pub(super) fn requests(now: &Situation, step: &Step) -> Vec<Request> {
-    let Ok(fleet) = &now.seen.fleet else { return Vec::new() };
-    let mut requests = Vec::from_iter(own_hook(now, fleet, step));
-    if let Some(record) = now.trusted().filter(|record| !record.paused && !now.seen.stopping) {
+    let mut requests = Vec::from_iter(own_hook(now, step));
+    let record = now.trusted().filter(|record| !record.paused && !now.seen.stopping);
+    if let (Ok(fleet), Some(record)) = (&now.seen.fleet, record) {
         // Waiting for the hook's timeout would only delay the proof of their loss.
         let halted = fleet.halted_in_hook.iter().filter(|name| **name != now.seen.me.name);
         requests.extend(halted.map(|name| Request::Complete { instance: name.clone(), hook: Hook::Terminate }));
@@ -57,8 +57,8 @@ pub(super) fn requests(now: &Situation, step: &Step) -> Vec<Request> {
     requests
 }
 
-fn own_hook(now: &Situation, fleet: &Fleet, step: &Step) -> Option<Request> {
-    let Lifecycle::InHook(hook) = fleet.instance(&now.seen.me.name)?.lifecycle else { return None };
+fn own_hook(now: &Situation, step: &Step) -> Option<Request> {
+    let hook = now.seen.notices.hook?;
     // Nobody is given up over a cluster that is down: its replacement could only wait too.
     let is_worth_waiting_for = !others_serve(now) || !is_own_fault(now, step);
     let (is_done, goes_on) = match hook {
@@ -105,11 +105,12 @@ fn is_caught_up_voter(now: &Situation) -> bool {
     member.is_some_and(|member| member.role == Role::Voter) && now.in_service() && now.is_serving()
 }
 
-/// Data is let go only after a quorum or the store has it, so nothing on this disk is needed any more.
+/// A doomed node sets its data aside only once a quorum or the store has it, or it is beyond use. What was built for a
+/// claim is a copy of a backup.
 fn is_out(now: &Situation) -> bool {
     now.seen.running.is_none()
         && now.seen.disk.is_ok()
-        && now.data().is_none()
+        && now.data().is_none_or(|data| data.provisional)
         && now.missing_mount().is_none()
         && cluster(now).is_none_or(|cluster| now.seated_here(cluster).is_none())
 }
@@ -131,13 +132,15 @@ fn broken<'a>(now: &Situation, fleet: &'a Fleet, record: &Record) -> Vec<&'a Ins
     if fleet.wanted().filter(|instance| is_healthy_voter(&instance.name)).count() >= fleet.desired.min(MAX_VOTERS) {
         return Vec::new();
     }
-    let joining = cluster.members.iter().filter(|member| matches!(member.role, Role::Learner | Role::Promoting));
-    let joining: Vec<&String> = joining.map(|member| &member.seat.name).collect();
+    // Whoever is not a healthy voter holds up every join. One that is dead will be removed, and judged then.
+    let unsettled = cluster.members.iter().map(|member| &member.seat.name).filter(|name| !is_healthy_voter(name));
+    let has_to_wait =
+        |name: &String| unsettled.clone().next().is_some() && unsettled.clone().all(|other| other != name);
     let is_broken = |instance: &&Instance| {
         instance.lifecycle == Lifecycle::Settled
             && !is_healthy_voter(&instance.name)
             && !record.dismissed.contains(&instance.name)
-            && joining.iter().all(|name| **name == instance.name)
+            && !has_to_wait(&instance.name)
     };
     fleet.wanted().filter(is_broken).collect()
 }
@@ -145,10 +148,10 @@ fn broken<'a>(now: &Situation, fleet: &'a Fleet, record: &Record) -> Vec<&'a Ins
 /// One at a time: only while the group is whole and at rest. It has been removed first, so the quorum does not need it.
 fn replacement(now: &Situation, fleet: &Fleet, record: &Record) -> Option<Request> {
     let at_rest = fleet.instances.iter().all(|instance| instance.lifecycle == Lifecycle::Settled)
-        && fleet.instances.iter().filter(|instance| instance.listing == Listing::Wanted).count() >= fleet.desired;
+        && fleet.wanted().count() >= fleet.desired;
     let broken_for = |instance: &Instance| now.memory.held(&Condition::Broken(instance.name.clone()));
     // Always the same one, for as long as a stale list hides that it has been marked.
-    let worst = broken(now, fleet, record).into_iter().max_by_key(|instance| broken_for(instance))?;
+    let worst = broken(now, fleet, record).into_iter().max_by_key(|instance| (broken_for(instance), &instance.name))?;
     let is_member = record.members().iter().any(|member| member.seat.name == worst.name);
     let is_due = broken_for(worst) >= now.settings.unhealthy_member_ttl * 2;
     (at_rest && is_due && !is_member).then(|| Request::MarkUnhealthy { instance: worst.name.clone() })

@@ -327,9 +327,11 @@ impl Membership<'_> {
     }
 
     fn leave(&self, me: &Member) -> Rule {
-        let other_change =
-            self.cluster.members.iter().filter(|member| member.id != me.id).find(|member| member.role != Role::Voter);
-        match other_change {
+        // A learner may take longer to catch up than a spot instance has left.
+        let goes_first = |member: &&Member| {
+            member.role.is_changing() || member.role == Role::Learner && !self.now.seen.notices.interruption
+        };
+        match self.cluster.members.iter().filter(|member| member.id != me.id).find(goes_first) {
             Some(other) => wait(Wait::OtherChange { of: other.seat.name.clone() }),
             None if self.cluster.members.len() == 1 => {
                 self.now.retire(self.record, "it was the last member, and has left")

@@ -23,8 +23,8 @@ pub use lifecycle::Request;
 pub use membership::MAX_VOTERS;
 pub use memory::Memory;
 pub use observation::{
-    Disk, EtcdMember, Fact, Fate, Files, Fleet, Hook, Instance, Lifecycle, Listing, MemberList, Observation, Probe,
-    Settings, StoreView, Stored,
+    Disk, EtcdMember, Fact, Fate, Files, Fleet, Hook, Instance, Lifecycle, Listing, MemberList, Notices, Observation,
+    Probe, Settings, StoreView, Stored,
 };
 pub use wait::Wait;
 

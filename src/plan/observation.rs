@@ -42,6 +42,7 @@ pub struct Observation {
     pub stopping: bool,
     pub scope: Fact<Scope>,
     pub fleet: Fact<Fleet>,
+    pub notices: Notices,
     pub store: Fact<StoreView>,
     /// The backups of `recovery.restore-from`. None: not configured.
     pub external: Option<Fact<Catalog>>,
@@ -57,6 +58,20 @@ pub struct Observation {
     pub applied: Option<MemberList>,
     /// What the other supervisors that answer say on `/status`, by name.
     pub live: BTreeMap<String, Report>,
+}
+
+/// What the cloud last said of this instance. It holds while the fleet is unknown, since the clock runs on.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Notices {
+    pub hook: Option<Hook>,
+    /// It is a spot instance with two minutes left.
+    pub interruption: bool,
+}
+
+impl Notices {
+    pub fn disk_is_doomed(self) -> bool {
+        self.interruption || self.hook == Some(Hook::Terminate)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

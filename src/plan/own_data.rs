@@ -196,7 +196,8 @@ fn wind_up(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -> Rul
     });
     // A member's data may be the newest there is: only damage, or an operator's word that it is gone, ends the attempts.
     let salvage = Task::Salvage(data.generation);
-    let keeps_trying = still_counts || now.memory.failures_of(salvage.label()) < ATTEMPTS;
+    let keeps_trying =
+        still_counts || now.seen.notices.disk_is_doomed() || now.memory.failures_of(salvage.label()) < ATTEMPTS;
     if unsaved && now.memory.unsalvageable.is_none() && keeps_trying {
         return now.begin(salvage);
     }

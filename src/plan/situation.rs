@@ -133,6 +133,7 @@ impl<'a> Situation<'a> {
         let name = &self.seen.me.name;
         let listing = self.seen.fleet.as_ref().ok().and_then(|fleet| fleet.instance(name)).map(|me| me.listing);
         listing == Some(Listing::Excluded)
+            || self.seen.notices.disk_is_doomed()
             || self.memory.held(&Condition::Unlisted) >= UNLISTED_FOR
             || self.newest_record().is_some_and(|record| record.dismissed.contains(name))
     }

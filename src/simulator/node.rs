@@ -89,6 +89,7 @@ impl World {
             stopping: false,
             scope: Err(String::new()),
             fleet: Err(String::new()),
+            notices: plan::Notices::default(),
             store: Err(String::new()),
             external: None,
             disk: Err(String::new()),

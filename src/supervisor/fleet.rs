@@ -37,6 +37,12 @@ impl FleetWatch {
         let (interest, mut interested) = watch::channel(Interest::default());
         let refresh = Arc::new(Notify::new());
         let refreshed = refresh.clone();
+        let (instance, waker) = (discovery.clone(), publisher.clone());
+        tokio::spawn(async move {
+            instance.interruption().await;
+            tracing::warn!("this spot instance is about to be interrupted, and leaves the cluster");
+            waker.send_modify(|_| {});
+        });
         tokio::spawn(async move {
             let mut back_off = Duration::ZERO;
             while !publisher.is_closed() {

@@ -1,12 +1,15 @@
-//! Sends the planner's requests to the Auto Scaling group, beside the loop and no oftener than they need.
+//! Sends the planner's requests to the Auto Scaling group, at a pace of their own: one turn of the loop can take
+//! longer than a hook waits for its heartbeat.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::task::JoinSet;
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
 
+use super::LONGEST_TURN;
 use crate::discovery::Discovery;
 use crate::plan::Request;
 
@@ -14,45 +17,49 @@ use crate::plan::Request;
 const REPEAT_AFTER: Duration = Duration::from_secs(15);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
+/// A request, and whether it changed anything.
+type Answer = (Request, Result<bool>);
+
 pub struct GroupRequests {
-    discovery: Arc<dyn Discovery>,
-    not_before: BTreeMap<Request, Instant>,
-    under_way: JoinSet<(Request, Result<bool>)>,
+    wanted: watch::Sender<(Vec<Request>, Instant)>,
+    answers: mpsc::UnboundedReceiver<Answer>,
 }
 
 impl GroupRequests {
-    pub fn new(discovery: Arc<dyn Discovery>) -> GroupRequests {
-        GroupRequests { discovery, not_before: BTreeMap::new(), under_way: JoinSet::new() }
+    pub fn start(discovery: Arc<dyn Discovery>) -> GroupRequests {
+        let (wanted, wishes) = watch::channel((Vec::new(), Instant::now()));
+        let (answered, answers) = mpsc::unbounded_channel();
+        tokio::spawn(send(discovery, wishes, answered));
+        GroupRequests { wanted, answers }
     }
 
-    pub fn send(&mut self, requests: &[Request]) {
-        let now = Instant::now();
-        self.not_before.retain(|_, time| *time > now);
-        for request in requests {
-            if !self.not_before.contains_key(request) {
-                self.not_before.insert(request.clone(), now + REPEAT_AFTER);
-                let (discovery, request) = (self.discovery.clone(), request.clone());
-                self.under_way.spawn(async move {
-                    let result = discovery.request(&request).await;
-                    (request, result)
-                });
-            }
-        }
+    pub fn want(&self, requests: &[Request]) {
+        self.wanted.send_replace((requests.to_vec(), Instant::now()));
     }
 
-    /// The next request that ends, and whether it changed anything.
-    pub async fn ended(&mut self) -> (Request, Result<bool>) {
-        loop {
-            match self.under_way.join_next().await {
-                Some(Ok((request, result))) => {
-                    if result.is_err() {
-                        self.not_before.insert(request.clone(), Instant::now() + RETRY_AFTER);
-                    }
-                    return (request, result);
-                }
-                Some(Err(_)) => {}
-                None => std::future::pending().await,
-            }
+    pub async fn answer(&mut self) -> Option<Answer> {
+        self.answers.recv().await
+    }
+}
+
+async fn send(
+    discovery: Arc<dyn Discovery>,
+    mut wishes: watch::Receiver<(Vec<Request>, Instant)>,
+    answered: mpsc::UnboundedSender<Answer>,
+) {
+    let mut not_before: BTreeMap<Request, Instant> = BTreeMap::new();
+    while !matches!(timeout(RETRY_AFTER, wishes.changed()).await, Ok(Err(_))) {
+        let (mut due, since) = wishes.borrow_and_update().clone();
+        not_before.retain(|_, time| *time > Instant::now());
+        // A heartbeat holds until the loop says otherwise or hangs. Anything else needs a fresh decision.
+        let holds_for =
+            |request: &Request| if matches!(request, Request::Heartbeat(_)) { LONGEST_TURN } else { REPEAT_AFTER };
+        due.retain(|request| since.elapsed() < holds_for(request) && !not_before.contains_key(request));
+        let results = futures::future::join_all(due.iter().map(|request| discovery.request(request))).await;
+        for (request, result) in due.into_iter().zip(results) {
+            not_before
+                .insert(request.clone(), Instant::now() + if result.is_ok() { REPEAT_AFTER } else { RETRY_AFTER });
+            let _ = answered.send((request, result));
         }
     }
 }

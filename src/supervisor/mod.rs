@@ -39,6 +39,8 @@ const STEADY: Duration = Duration::from_secs(1);
 const BRISK_FOR: Duration = Duration::from_secs(15);
 /// An action may succeed without changing what is seen, and must not spin then.
 const BREATH: Duration = Duration::from_millis(10);
+/// Far longer than the timeouts of one observation and one action together.
+const LONGEST_TURN: Duration = Duration::from_secs(90);
 
 /// What stays the same for a whole run. Tasks share it.
 struct Node {
@@ -112,7 +114,7 @@ impl Sources {
         tokio::select! {
             stop = signals.next_is_stop() => Event::Signal { stop },
             ending = etcd => Event::EtcdEnded(ending.to_string()),
-            (request, result) = group.ended() => Event::RequestEnded(request, result),
+            Some((request, result)) = group.answer() => Event::RequestEnded(request, result),
             outcome = task => Event::TaskEnded(outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string()))),
         }
     }
@@ -166,7 +168,7 @@ impl Supervisor {
             if glance && !restful {
                 continue;
             }
-            self.sources.group.send(&decision.requests);
+            self.sources.group.want(&decision.requests);
             self.narrator
                 .note_standing_problems([&self.certificate_problems.borrow()[..], &self.observer.refusals].concat());
             self.narrator.tell(

@@ -133,6 +133,7 @@ impl Observer {
             stopping: look.stopping,
             scope,
             fleet,
+            notices: self.node.discovery.notices(),
             store,
             external,
             disk,

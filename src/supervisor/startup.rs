@@ -9,7 +9,9 @@ use anyhow::{Context, Result, bail};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
 
-use super::{GroupRequests, Narrator, Node, Observer, Signals, Sources, Supervisor, certificates, systemd};
+use super::{
+    GroupRequests, LONGEST_TURN, Narrator, Node, Observer, Signals, Sources, Supervisor, certificates, systemd,
+};
 use crate::cluster::{Endpoint, LocalState};
 use crate::config::{Config, Mistake, Provider, RecoveryMode};
 use crate::discovery::{self, Discovery};
@@ -21,8 +23,6 @@ use crate::store::Ledger;
 
 /// The etcd of a supervisor that was just killed needs a moment to die too.
 const PORT_PATIENCE: Duration = Duration::from_secs(3);
-/// Far longer than the timeouts of one observation and one action together.
-const LONGEST_TURN: Duration = Duration::from_secs(90);
 
 /// None: told to stop before there was anything to stop.
 pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Result<Option<Supervisor>> {
@@ -74,7 +74,7 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
     let (ledger, external) =
         (Ledger::open(&config.snapshot.store), config.recovery.restore_from.as_ref().map(Ledger::open));
     let node = Arc::new(Node { config, programs, data_dir, ledger, external, dialer, discovery, bind, keeper });
-    let group = GroupRequests::new(node.discovery.clone());
+    let group = GroupRequests::start(node.discovery.clone());
     systemd::ready();
     Ok(Some(Supervisor {
         certificate_problems: certificates::tend(node.clone(), metrics, board),

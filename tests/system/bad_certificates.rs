@@ -42,8 +42,15 @@ async fn each_fault_is_reported_with_its_file() {
     let both = |client: &Pair| json!({"tls": {"client-ca": client.config(), "peer-ca": peer.config()}});
     let tokens = |settings: Value| json!({"etcd": {"jwt-auth-token-config": settings}});
     let not_named = format!("does not name {address}");
+    let with_users = |user: &str, flags: &[&str]| {
+        let mut settings = on_port("client", &sound, &client);
+        overlay(&mut settings, &json!({"etcd": {"init-acl": {"users": [{"name": user}]}, "extra-args": flags}}));
+        settings
+    };
 
     for (settings, file, complaint) in [
+        (with_users("etcd", &[]), None, "gets the root role"),
+        (with_users("ann", &["--enable-grpc-gateway=true"]), None, "would lend the server's CN"),
         (on_port("client", &mixed(&sound.cert, &elsewhere.key), &client), Some(&elsewhere.key), "does not match"),
         (on_port("client", &expired, &client), Some(&expired.cert), "expired at 2021-01-01"),
         (on_port("client", &early, &client), Some(&early.cert), "check this host's clock"),

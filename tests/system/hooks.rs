@@ -113,15 +113,21 @@ async fn the_last_one_holds_its_hook_until_the_store_has_its_data_and_newcomers_
     let mut site = with_hooks(1, json!({})).await;
     let last = site.nodes[0].clone();
     site.put("key", "last write").await;
-    site.store.fail(Fault::Answer(500));
+    site.store.fail(Fault::RefuseSnapshotUploads);
     set_state(&site, &last, "Terminating:Wait");
+    last.says("uploading this node's data of generation 1 failed").await;
+    // Nor may it stop asking for time when the fleet cannot be surveyed.
+    let zone = site.cloud().account().instance(&last.name).zone.clone();
+    site.cloud().account().disrupted_zone = Some(zone);
+    until("the survey fails", async || last.metric("warden_dependency_up{dependency=\"cloud\"}").await == 0).await;
     let beats = heartbeats(&site, &last);
-    until("it asks for time", async || heartbeats(&site, &last) > beats).await;
-    throughout(A_FEW_TURNS, "it waits", async || state(&site, &last) == Some("Terminating:Wait")).await;
+    until("it asks for time", async || heartbeats(&site, &last) > beats + 1).await;
+    assert_eq!(state(&site, &last), Some("Terminating:Wait"));
+    site.cloud().account().disrupted_zone = None;
     site.store.mend();
     terminate_through_hook(&mut site, &[last]).await;
 
-    site.store.fail(Fault::Answer(500));
+    site.store.fail(Fault::Hang);
     site.grow(1).await;
     let new = site.nodes[0].clone();
     until("it keeps asking for time", async || heartbeats(&site, &new) >= 2).await;
@@ -176,8 +182,11 @@ async fn a_spot_notice_and_standby_take_a_member_out_and_a_warm_instance_never_j
     warm.reaches("left").await;
 
     let spot = site.leader().await;
+    // The notice needs neither of the cloud's APIs.
+    site.cloud().account().down = true;
     site.cloud().account().instance(&spot.name).spot_notice = true;
     spot.reaches("left").await;
+    site.cloud().account().down = false;
     assert_contains(spot.log(), "handing the leadership to");
     site.unlist(&spot);
 
@@ -194,6 +203,19 @@ async fn a_spot_notice_and_standby_take_a_member_out_and_a_warm_instance_never_j
     reaches(&site, &standby, "InService").await;
     assert_eq!(site.healthy().await, before);
     clients.assert_nothing_lost(&site).await;
+}
+
+#[tokio::test]
+async fn a_sound_instance_that_waits_for_a_dead_members_removal_is_not_marked() {
+    let site = with_hooks(5, json!({"unhealthy-member-ttl": "12s", "asg": {"replace-unhealthy": true}})).await;
+    let others = site.others(&*site.leader().await);
+    let (sound, dead) = (&others[0], &others[1]);
+    kill(&others[..1]).await;
+    until("the first is removed", async || site.store.record().await["cluster"]["members"][4].is_null()).await;
+    kill(&others[1..2]).await;
+    site.start(sound);
+    until("one is marked", async || !marked(&site).is_empty()).await;
+    assert_eq!(marked(&site)[0].name, dead.name);
 }
 
 fn marked(site: &Site) -> Vec<Rc<Node>> {

@@ -184,7 +184,8 @@ async fn a_running_plain_cluster_is_given_tls_and_users() {
     assert_eq!(site.healthy().await, before);
     assert_eq!(site.value("key").await.unwrap(), "from before");
     let nobody = Some(authorities.client.as_user("nobody").await);
-    until("auth is on", async || write_as(&site.nodes[0], nobody.clone(), "write/a").await.is_err()).await;
+    let is_denied = |error: String| error.contains("permission denied");
+    until("auth is on", async || write_as(&site.nodes[0], nobody.clone(), "write/a").await.is_err_and(is_denied)).await;
     Clients::start(&site).assert_nothing_lost(&site).await;
 }
 

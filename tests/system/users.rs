@@ -185,3 +185,17 @@ async fn data_with_auth_on_is_not_restored_where_it_would_lock_the_supervisors_o
     plain.cli(&["restore", "--file", file.to_str().unwrap(), "--yes"]).await.failed(1, "no certificate to log in with");
     assert_eq!(plain.healthy().await, before);
 }
+
+#[tokio::test]
+async fn a_cluster_with_auth_on_is_not_recovered_by_nodes_that_could_not_log_in() {
+    let mut site = Site::running(Platform::Secure, 1).await;
+    stop(&site.nodes).await;
+    let secure = std::mem::replace(&mut site.settings, json!({}));
+    site.terminate(&site.nodes.clone()).await;
+    site.nodes[0].says("no certificate to log in with").await;
+    assert!(!site.nodes[0].accepts_clients().await);
+    stop(&site.nodes).await;
+    site.settings = secure;
+    site.start_all();
+    site.recovered_to(2).await;
+}

@@ -4,8 +4,8 @@ mod hooks;
 mod metadata;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
+
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -19,11 +19,13 @@ use super::Discovery;
 use crate::aws::{explain, sdk_config};
 use crate::cluster::{Endpoint, LocalState, Ports, Scope, Seat};
 use crate::config::GroupConfig;
-use crate::plan::{Fact, Fate, Fleet, Hook, Instance, Lifecycle, Listing, Request};
+use crate::plan::{Fact, Fate, Fleet, Hook, Instance, Lifecycle, Listing, Notices, Request};
 pub use metadata::check_metadata_enabled;
 use metadata::{Identity, split_location};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// As AWS advises.
+const SPOT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Group {
     me: Seat,
@@ -35,8 +37,7 @@ pub struct Group {
     ec2: aws_sdk_ec2::Client,
     metadata: aws_config::imds::Client,
     config: GroupConfig,
-    /// A spot interruption has been announced. That holds whatever the metadata says later.
-    interrupted: AtomicBool,
+    notices: Mutex<Notices>,
     completed_hook: Mutex<Option<Hook>>,
 }
 
@@ -69,7 +70,7 @@ impl Group {
             ec2: aws_sdk_ec2::Client::new(&sdk),
             metadata,
             config,
-            interrupted: AtomicBool::new(false),
+            notices: Mutex::default(),
             completed_hook: Mutex::default(),
         })
     }
@@ -100,13 +101,11 @@ impl Group {
         }))
     }
 
-    async fn is_interrupted(&self) -> bool {
-        let announced = metadata::has_spot_notice(&self.metadata).await;
-        let before = self.interrupted.fetch_or(announced, Ordering::Relaxed);
-        if announced && !before {
-            tracing::warn!("this spot instance is about to be interrupted, and leaves the cluster");
-        }
-        announced || before
+    fn note_own(&self, lifecycle: Option<Lifecycle>) {
+        self.notices.lock().unwrap_or_else(PoisonError::into_inner).hook = match lifecycle {
+            Some(Lifecycle::InHook(hook)) => Some(hook),
+            _ => None,
+        };
     }
 
     /// EC2 refuses the whole call over one id that it does not know.
@@ -187,17 +186,20 @@ impl Discovery for Group {
         let group = pages.try_next().await.map_err(explain).context("DescribeAutoScalingGroups")?;
         let group = group.with_context(|| format!("there is no Auto Scaling group {name:?}"))?;
 
+        let own = group.instances().iter().find(|instance| instance.instance_id() == Some(&self.me.name));
+        let warm = if own.is_none() { self.in_warm_pool().await? } else { None };
+        let own = own.and_then(|own| Some(hooks::lifecycle(own.lifecycle_state()?.as_str(), &self.config)));
+        self.note_own(own.or(warm.as_ref().map(|warm| warm.lifecycle)));
+
         let listed = group
             .instances()
             .iter()
             .filter_map(|instance| Some((instance.instance_id()?, instance.availability_zone()?)));
         // A member that was added by hand has no zone, and no instance that we know of.
         let members = members.iter().filter_map(|seat| Some((seat.name.as_str(), seat.zone.as_deref()?)));
-        let (sightings, interrupted) = tokio::join!(self.sightings(listed.chain(members)), self.is_interrupted());
-        let sightings = sightings?;
+        let sightings = self.sightings(listed.chain(members)).await?;
 
         let mut halted_in_hook = Vec::new();
-
         let instances = group.instances().iter().filter_map(|instance| {
             let name = instance.instance_id()?.to_owned();
             let state = instance.lifecycle_state()?.as_str();
@@ -215,13 +217,9 @@ impl Discovery for Group {
                 }
                 _ => None,
             };
-            let listing = if interrupted && name == self.me.name { Listing::Excluded } else { listing(state) };
-            Some(Instance { name, endpoint, listing, lifecycle })
+            Some(Instance { name, endpoint, listing: listing(state), lifecycle })
         });
-        let mut instances: Vec<Instance> = instances.collect();
-        if instances.iter().all(|instance| instance.name != self.me.name) {
-            instances.extend(self.in_warm_pool().await?);
-        }
+        let instances: Vec<Instance> = instances.chain(warm).collect();
         // An instance that the group still lists is not forgotten, whatever a stale EC2 says.
         let fates = sightings.into_iter().filter_map(|(id, sighting)| match sighting {
             Sighting::Gone(fate) if instances.iter().all(|instance| instance.name != id) => Some((id, fate)),
@@ -233,6 +231,17 @@ impl Discovery for Group {
             .and_then(|capacity| capacity.try_into().ok())
             .context("the group has no desired capacity")?;
         Ok(Fleet { desired, instances, fates, halted_in_hook })
+    }
+
+    fn notices(&self) -> Notices {
+        *self.notices.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn interruption(&self) {
+        while !metadata::has_spot_notice(&self.metadata).await {
+            tokio::time::sleep(SPOT_INTERVAL).await;
+        }
+        self.notices.lock().unwrap_or_else(PoisonError::into_inner).interruption = true;
     }
 
     async fn request(&self, request: &Request) -> Result<bool> {

@@ -47,7 +47,7 @@ pub struct Account {
     /// A new instance waits in the launch hook.
     pub has_hooks: bool,
     pub instances: Vec<Instance>,
-    /// Every call fails, the metadata too.
+    /// Every call fails, and so does asking the metadata which instance this is.
     pub down: bool,
     pub disrupted_zone: Option<String>,
     pub calls: usize,
