@@ -27,9 +27,9 @@ package:
 
 # Everything on etcd 3.6, then the life cycle on 3.5 and 3.7.
 test:
-	scripts/test 3.6
-	scripts/test 3.5 life_cycle::
-	scripts/test 3.7 life_cycle::
+	scripts/test 3.6 --skip ::alone::
+	scripts/test 3.6 ::alone:: --show-output
+	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_ with_auth::a_majority; done
 
 # The unit and both packages, under a real systemd. The tests' own binary spares a second build.
 test-package:

@@ -124,6 +124,8 @@ section!(Snapshot {
 section!(Recovery { mode: Value<String>, wait: Value<Duration>, restore_from: Option<Snapshot> });
 
 pub fn parse(text: &str) -> Result<File> {
+    // Broken YAML would hide the wrapper, and be blamed on it.
+    serde_yaml::from_str::<Option<IgnoredAny>>(text).map_err(|error| explain(error, text))?;
     let top: Option<BTreeMap<String, IgnoredAny>> = serde_yaml::from_str(text).ok();
     let file = if top.is_some_and(|keys| keys.contains_key("eco")) {
         serde_yaml::from_str::<Wrapped>(text).map(|wrapped| wrapped.eco)

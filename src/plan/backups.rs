@@ -21,8 +21,12 @@ pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, clust
         Task::Snapshot(..) => now.settings.snapshot_interval.min(Duration::from_secs(60)),
         _ => now.settings.snapshot_interval,
     };
-    let mut tasks = snapshot.into_iter().chain(retention(now, store, record, cluster));
+    let retention = retention(now, store, record, cluster);
+    // They take turns: where a snapshot takes longer than the interval, the next one is always due.
+    let tasks = if now.memory.expiry_is_next { [retention, snapshot] } else { [snapshot, retention] };
     tasks
+        .into_iter()
+        .flatten()
         .find(|task| now.memory.backing_off(task.label(), longest_pause(task)).is_none())
         .map_or(PASS, |task| act(Action::Begin(task)))
 }

@@ -78,6 +78,8 @@ pub struct Memory {
     pub(super) rehearsal: Option<Rehearsal>,
     /// Our etcd's files are gone, and the store has been offered what it still held in memory.
     pub(super) rescued: bool,
+    /// A snapshot has been taken since retention last finished or failed.
+    pub(super) expiry_is_next: bool,
     /// The last application of `init-acl` that succeeded.
     pub(super) declared: Option<Task>,
     stopping: bool,
@@ -122,6 +124,13 @@ impl Memory {
 
     /// Takes note of how an action ended; for `Begin`, of how its task did.
     pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
+        match (action, outcome) {
+            (Action::Begin(Task::Snapshot(..)), Outcome::Done) => self.expiry_is_next = true,
+            (Action::Begin(Task::Expire(..)), _) | (Action::Begin(Task::Verify(_)), Outcome::Failed(_)) => {
+                self.expiry_is_next = false
+            }
+            _ => {}
+        }
         let damage = match outcome {
             Outcome::Failed(error) => return self.note_failure(action, error),
             Outcome::Damaged(damage) => Some(damage.clone()),

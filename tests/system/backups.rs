@@ -281,3 +281,15 @@ async fn no_port_opens_until_the_new_generation_is_backed_up_and_committed() {
     site.store.mend();
     site.recovered_to(2).await;
 }
+
+#[tokio::test]
+async fn snapshots_that_take_longer_than_their_interval_still_expire() {
+    let site = Site::new(Platform::StaticOnS3, 1, json!({"snapshot": {"interval": "1s", "ttl": "3s"}})).await;
+    site.store.fail(Fault::SlowSnapshotUploads);
+    let clients = Clients::start(&site);
+    site.start_all();
+    clients.progress().await;
+    let first = site.snapshots().await[0]["name"].clone();
+    until("the first snapshot expires", async || site.snapshots().await[0]["name"] != first).await;
+    clients.assert_nothing_lost(&site).await;
+}

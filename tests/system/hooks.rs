@@ -12,7 +12,6 @@ use crate::harness::s3_proxy::Fault;
 use crate::harness::site::overlay;
 use crate::harness::{Clients, Node, Platform, Site, assert_contains, throughout, until};
 
-const LONGEST_GAP: Duration = Duration::from_secs(2);
 const A_FEW_TURNS: Duration = Duration::from_secs(4);
 
 async fn with_hooks(size: usize, more: Value) -> Site {
@@ -59,34 +58,41 @@ async fn terminate_through_hook(site: &mut Site, leavers: &[Rc<Node>]) {
     .await;
 }
 
-#[tokio::test]
-async fn a_refresh_replaces_every_instance_under_writes() {
-    let mut site = with_hooks(3, json!({})).await;
-    let (before, clients) = (site.healthy().await, Clients::start_several(&site, 3));
-    for old in site.nodes.clone() {
-        let new = site.add_node(None).await;
-        site.start(&new);
-        reaches(&site, &new, "InService").await;
-        assert!(new.is_ready().await, "the launch hook was completed too soon");
-        terminate_through_hook(&mut site, &[old]).await;
-    }
-    assert_eq!(site.healthy().await, before);
-    assert!(!site.history().await.contains("is lost"));
-    clients.assert_no_gap_over(LONGEST_GAP).await;
-    clients.assert_nothing_lost(&site).await;
-}
+/// The gap between writes means something only if no other test takes the processors, so `make test` runs these apart.
+mod alone {
+    use super::*;
 
-#[tokio::test]
-async fn five_scale_to_three_in_one_step_under_writes() {
-    let mut site = with_hooks(5, json!({})).await;
-    let (before, clients) = (site.healthy().await, Clients::start_several(&site, 3));
-    let leader = site.leader().await;
-    let leavers = [leader.clone(), site.others(&leader)[0].clone()];
-    terminate_through_hook(&mut site, &leavers).await;
-    assert_eq!(site.healthy().await, before);
-    assert!(!site.history().await.contains("is lost"));
-    clients.assert_no_gap_over(LONGEST_GAP).await;
-    clients.assert_nothing_lost(&site).await;
+    const LONGEST_GAP: Duration = Duration::from_secs(2);
+
+    #[tokio::test]
+    async fn a_refresh_replaces_every_instance_under_writes() {
+        let mut site = with_hooks(3, json!({})).await;
+        let (before, clients) = (site.healthy().await, Clients::start_several(&site, 3));
+        for old in site.nodes.clone() {
+            let new = site.add_node(None).await;
+            site.start(&new);
+            reaches(&site, &new, "InService").await;
+            assert!(new.is_ready().await, "the launch hook was completed too soon");
+            terminate_through_hook(&mut site, &[old]).await;
+        }
+        assert_eq!(site.healthy().await, before);
+        assert!(!site.history().await.contains("is lost"));
+        clients.assert_no_gap_over(LONGEST_GAP).await;
+        clients.assert_nothing_lost(&site).await;
+    }
+
+    #[tokio::test]
+    async fn five_scale_to_three_in_one_step_under_writes() {
+        let mut site = with_hooks(5, json!({})).await;
+        let (before, clients) = (site.healthy().await, Clients::start_several(&site, 3));
+        let leader = site.leader().await;
+        let leavers = [leader.clone(), site.others(&leader)[0].clone()];
+        terminate_through_hook(&mut site, &leavers).await;
+        assert_eq!(site.healthy().await, before);
+        assert!(!site.history().await.contains("is lost"));
+        clients.assert_no_gap_over(LONGEST_GAP).await;
+        clients.assert_nothing_lost(&site).await;
+    }
 }
 
 #[tokio::test]

@@ -89,7 +89,7 @@ async fn only_a_client_with_a_certificate_and_the_role_gets_in() {
 
 async fn assert_no_secret_shows(site: &Site) {
     let mut shown = Vec::new();
-    for arguments in [&["config", "check"][..], &["status"], &["status", "--json"], &["history"]] {
+    for arguments in [&["config", "check"][..], &["status", "--wait"], &["status", "--wait", "--json"], &["history"]] {
         let run = site.cli(arguments).await;
         shown.extend([run.stderr.clone(), run.succeeded()]);
     }
@@ -253,7 +253,7 @@ async fn one_certificate_that_names_only_the_load_balancer_serves_all_and_is_sti
         json!({"etcd": {"advertise-address": host, "client-transport-security": files}})
     };
     site.settings = operators_file(&client, "etcd.example");
-    assert_contains(site.cli(&["status"]).await.succeeded(), "healthy");
+    assert_contains(site.cli(&["status", "--wait"]).await.succeeded(), "healthy");
     site.save_snapshot().await;
     site.cli(&["run"]).await.failed(2, "suits only an operator's commands");
     let stranger = Pair::authority(site.folder.path(), "stranger", Key::EcPkcs8).await;
@@ -262,9 +262,8 @@ async fn one_certificate_that_names_only_the_load_balancer_serves_all_and_is_sti
         (operators_file(&stranger, "etcd.example"), "UnknownIssuer"),
     ] {
         site.settings = settings;
-        let run = site.cli(&["status"]).await;
-        assert_contains(&run.stdout, complaint);
-        assert_eq!(run.code, 1);
+        let refused = async || Some(site.cli(&["status"]).await).filter(|run| run.stdout.contains(complaint));
+        assert_eq!(eventually("status names the cause", refused).await.code, 1);
     }
     fs::remove_file(&operator.key).unwrap();
     assert!(!site.snapshots().await.is_empty(), "listing needs only the store");
@@ -275,7 +274,9 @@ async fn under_auto_tls_clients_are_encrypted_and_the_cluster_heals() {
     let site = Site::new(Platform::Static, 3, json!({"etcd": {"client-transport-security": {"auto-tls": true}}})).await;
     let etcdctl = async |arguments: &[&str]| {
         let mut etcdctl = etcd_tool("etcdctl");
-        etcdctl.arg(format!("--endpoints=https://{}:2379", site.nodes[0].address)).arg("--insecure-skip-tls-verify");
+        etcdctl
+            .arg(format!("--endpoints=https://{}:2379", site.nodes[0].address))
+            .args(["--insecure-transport=false", "--insecure-skip-tls-verify"]);
         Run::of(etcdctl.args(arguments)).await.succeeded()
     };
     site.start_all();

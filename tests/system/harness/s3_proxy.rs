@@ -17,6 +17,8 @@ pub enum Fault {
     RefuseDeletes,
     RefuseSnapshotUploads,
     RefuseSnapshotDownloads,
+    /// Each takes two seconds.
+    SlowSnapshotUploads,
     /// Holds every joiner at the learner stage.
     RefusePromotions,
     /// Says that every conditional write succeeded.
@@ -77,6 +79,9 @@ async fn forward(State(proxy): State<S3Proxy>, request: Request) -> Response {
         Fault::RefuseDeletes if head.method == Method::DELETE && is_snapshot => return proxy.refuse(403),
         Fault::RefuseSnapshotUploads if head.method == Method::PUT && is_snapshot => return proxy.refuse(500),
         Fault::RefuseSnapshotDownloads if head.method == Method::GET && is_snapshot => return proxy.refuse(500),
+        Fault::SlowSnapshotUploads if head.method == Method::PUT && is_snapshot => {
+            tokio::time::sleep(std::time::Duration::from_secs(2)).await
+        }
         _ => {}
     }
     let request = proxy.http.request(head.method.clone(), format!("{}{}", proxy.upstream, head.uri));
