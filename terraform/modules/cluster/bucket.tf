@@ -1,0 +1,29 @@
+# The bucket and its key must outlive `destroy`, and Terraform cannot leave a resource behind: it would strip the
+# bucket's protections, schedule the key's deletion, and then fail on the objects. CloudFormation can retain them.
+resource "aws_cloudformation_stack" "bucket" {
+  count         = var.backup_bucket == null ? 1 : 0
+  name          = "etcd-warden-${var.name}"
+  template_body = jsonencode(yamldecode(file("${path.module}/bucket.yaml")))
+  parameters    = { Deployment = var.name, OldVersionDays = var.backup_old_version_days }
+  tags          = local.tags
+}
+
+# Any update makes a stack's outputs unknown, which would plan to replace all that names the bucket.
+resource "terraform_data" "bucket" {
+  count            = length(aws_cloudformation_stack.bucket)
+  input            = aws_cloudformation_stack.bucket[0].outputs
+  triggers_replace = aws_cloudformation_stack.bucket[0].id
+
+  lifecycle {
+    ignore_changes = [input]
+  }
+}
+
+locals {
+  bucket      = var.backup_bucket == null ? terraform_data.bucket[0].output.Bucket : var.backup_bucket.name
+  kms_key_arn = var.backup_bucket == null ? terraform_data.bucket[0].output.KeyArn : var.backup_bucket.kms_key_arn
+
+  # Side by side, so that operators cannot read the secrets, nor instances change what the next one boots.
+  store_prefix = "${coalesce(var.backup_prefix, var.name)}/store"
+  boot_prefix  = "${coalesce(var.backup_prefix, var.name)}/boot"
+}

@@ -1,0 +1,85 @@
+# The configuration files of the instances and of an operator. Null means unset to etcd-warden.
+
+locals {
+  config_dir     = "/etc/etcd-warden"
+  launch_hook    = "etcd-warden-launch"
+  terminate_hook = "etcd-warden-terminate"
+
+  store = {
+    provider = "s3"
+    bucket   = local.bucket
+    prefix   = local.store_prefix
+    region   = local.region
+  }
+
+  acl_given = var.eco_init_acl_rootpw != "" || length(var.eco_init_acl_roles) + length(var.eco_init_acl_users) > 0
+  acl = {
+    rootPassword = var.eco_init_acl_rootpw == "" ? null : var.eco_init_acl_rootpw
+    roles = [for role in var.eco_init_acl_roles : {
+      name = role.name
+      permissions = [for permission in role.permissions : merge(permission, {
+        mode     = lower(permission.mode)
+        rangeEnd = permission.rangeEnd == "" ? null : permission.rangeEnd
+      })]
+    }]
+    users = [for user in var.eco_init_acl_users : merge(user, { password = user.password == "" ? null : user.password })]
+  }
+
+  instance_config = merge(local.file.top, {
+    asg = merge({
+      provider          = "aws"
+      launch-hook       = local.launch_hook
+      terminate-hook    = local.terminate_hook
+      replace-unhealthy = var.replace_unhealthy
+    }, local.file_applied.asg)
+
+    snapshot = merge(local.store, { interval = var.eco_snapshot_interval, ttl = var.eco_snapshot_ttl }, local.file_applied.snapshot)
+
+    recovery = merge(local.file_applied.recovery, {
+      restore-from = var.restore_from == null ? null : {
+        provider = "s3"
+        bucket   = var.restore_from.bucket
+        prefix   = var.restore_from.prefix
+        region   = coalesce(var.restore_from.region, local.region)
+      }
+    })
+
+    tls = merge(local.file_applied.tls, {
+      peer-ca   = { cert-file = "${local.config_dir}/peer-ca.crt", key-file = "${local.config_dir}/peer-ca.key" }
+      client-ca = var.eco_enable_tls ? { cert-file = "${local.config_dir}/client-ca.crt", key-file = "${local.config_dir}/client-ca.key" } : null
+      extra-names = var.eco_enable_tls ? distinct(concat(
+        [local.client_host, aws_lb.this.dns_name], var.san_dns_names, try(local.file.tls.extra-names, []),
+      )) : null
+    })
+
+    etcd = merge({
+      data-dir                  = "/var/lib/etcd"
+      advertise-address         = local.client_host
+      backend-quota             = var.eco_backend_quota
+      auto-compaction-mode      = var.eco_auto_compaction_mode
+      auto-compaction-retention = var.eco_auto_compaction_retention
+      client-transport-security = var.eco_enable_tls ? { client-cert-auth = local.client_certs_required } : null
+      init-acl                  = local.acl_given ? local.acl : null
+      jwt-auth-token-config = local.jwt_enabled ? {
+        private-key-file = "${local.config_dir}/jwt.key"
+        public-key-file  = "${local.config_dir}/jwt.pub"
+        sign-method      = local.jwt_sign_method
+        ttl              = try(local.file.jwt.ttl, var.jwt_ttl)
+      } : null
+    }, local.file_applied.etcd)
+  })
+
+  operator_dir = trimsuffix(var.operator_config_dir, "/")
+  operator_config = {
+    name     = nonsensitive(sensitive(try(local.file.top.name, var.name)))
+    asg      = { provider = "aws" }
+    snapshot = local.store
+    etcd = {
+      client-transport-security = var.eco_enable_tls ? {
+        trusted-ca-file  = "${local.operator_dir}/ca.crt"
+        client-cert-file = local.client_certs_required ? "${local.operator_dir}/operator.crt" : null
+        client-key-file  = local.client_certs_required ? "${local.operator_dir}/operator.key" : null
+      } : null
+    }
+  }
+}

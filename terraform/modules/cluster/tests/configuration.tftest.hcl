@@ -1,0 +1,151 @@
+mock_provider "aws" {
+  mock_data "aws_caller_identity" { defaults = { account_id = "111122223333" } }
+  mock_data "aws_partition" { defaults = { partition = "aws" } }
+  mock_data "aws_region" { defaults = { region = "eu-west-1" } }
+  mock_data "aws_subnet" { defaults = { vpc_id = "vpc-1" } }
+  mock_data "aws_route53_zone" { defaults = { name = "orders.example" } }
+  mock_data "aws_ssm_parameter" { defaults = { value = "ami-1" } }
+  mock_data "aws_ec2_instance_type" { defaults = { supported_architectures = ["i386", "x86_64"] } }
+  mock_resource "aws_launch_template" { defaults = { id = "lt-1", latest_version = 7 } }
+  mock_resource "aws_iam_instance_profile" { defaults = { arn = "arn:aws:iam::111122223333:instance-profile/orders" } }
+  mock_resource "aws_lb" { defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:loadbalancer/net/orders/1", dns_name = "orders.elb.example" } }
+  mock_resource "aws_lb_target_group" { defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:targetgroup/orders/1" } }
+  mock_resource "aws_cloudformation_stack" { defaults = { outputs = { Bucket = "made", KeyArn = "arn:aws:kms:eu-west-1:111122223333:key/made" } } }
+}
+
+variables {
+  name        = "orders"
+  vpc_id      = "vpc-1"
+  subnets_ids = ["subnet-1", "subnet-2", "subnet-3"]
+  package     = { file = "tests/package-linux-amd64.txt" }
+}
+
+run "users_text_stays_text_and_out_of_the_user_data" {
+  variables {
+    eco_init_acl_rootpw = "it's: \"$(secret)\" # `x` \\ é"
+    eco_init_acl_roles  = [{ name = "no", permissions = [{ mode = "ReadWrite", key = "/a: b", prefix = "true", rangeEnd = "" }] }]
+    eco_init_acl_users  = [{ name = "007", password = "null", roles = ["no"] }, { name = "api", password = "", roles = [] }]
+    enable_jwt_token    = true
+    jwt_sign_method     = "ES384"
+  }
+
+  assert {
+    condition = yamldecode(base64decode(regex("(?m)^config.yaml (.*)$", aws_s3_object.bundle.content)[0])).etcd.init-acl == {
+      rootPassword = var.eco_init_acl_rootpw
+      roles        = [{ name = "no", permissions = [{ mode = "readwrite", key = "/a: b", prefix = true, rangeEnd = null }] }]
+      users        = [{ name = "007", password = "null", roles = ["no"] }, { name = "api", password = null, roles = [] }]
+    }
+    error_message = "The users and roles must arrive as they were given."
+  }
+
+  assert {
+    condition     = !can(regex("secret|PRIVATE KEY|[A-Za-z0-9+/]{80}", base64decode(aws_launch_template.this.user_data)))
+    error_message = "No secret may be in the user data, in any encoding."
+  }
+
+  assert {
+    condition     = strcontains(base64decode(aws_launch_template.this.user_data), sha256(aws_s3_object.bundle.content))
+    error_message = "A changed secret must change the launch template."
+  }
+
+  assert {
+    condition     = keys(output.acl_users_certs) == ["007", "api"] && tls_cert_request.client["api"].subject[0].common_name == "api"
+    error_message = "Each user must get a certificate in its name."
+  }
+
+  assert {
+    condition     = tls_private_key.jwt[0].ecdsa_curve == "P384" && tls_private_key.jwt[0].algorithm == "ECDSA"
+    error_message = "The key must suit the sign method."
+  }
+}
+
+run "a_config_file_wins_but_for_the_keys_of_the_module" {
+  variables {
+    eco_require_client_certs = false
+    eco_config_file          = <<-YAML
+      eco:
+        unhealthy-member-ttl: 3m
+        asg: {provider: aws}
+        snapshot: {provider: s3, bucket: theirs, interval: 5m, ttl: }
+        etcd:
+          data-dir: /var/lib/eco/etcd
+          max-request-bytes: 4194304
+          client-transport-security: {client-cert-auth: "true", cert-file: /etc/eco/eco.crt, key-file: }
+          jwt-auth-token-config: {private-key-file: /etc/eco/jwt.key, ttl: 1h}
+          init-acl: {rootPassword: theirs}
+    YAML
+  }
+
+  expect_failures = [check.config_file_keys_are_ignored]
+
+  assert {
+    condition     = local.instance_config.unhealthy-member-ttl == "3m" && local.instance_config.snapshot.interval == "5m" && local.instance_config.snapshot.ttl == "24h" && local.instance_config.etcd.max-request-bytes == 4194304
+    error_message = "The settings of the file must apply, but not its blanks."
+  }
+
+  assert {
+    condition     = local.instance_config.etcd.client-transport-security.client-cert-auth && local.instance_config.etcd.init-acl.rootPassword == "theirs" && local.instance_config.etcd.jwt-auth-token-config.ttl == "1h"
+    error_message = "The authentication of the file must apply."
+  }
+
+  assert {
+    condition     = local.instance_config.snapshot.bucket == "made" && local.instance_config.etcd.data-dir == "/var/lib/etcd" && local.instance_config.asg.launch-hook == "etcd-warden-launch"
+    error_message = "The module must keep its own keys."
+  }
+
+  assert {
+    condition     = join(" ", local.ignored_config_keys) == "etcd.client-transport-security.cert-file etcd.data-dir etcd.jwt-auth-token-config.private-key-file snapshot.bucket"
+    error_message = "The warning must name each ignored key."
+  }
+}
+
+run "a_second_ca_is_trusted_first" {
+  variables {
+    client_ca_labels = ["1", "2"]
+    peer_ca_labels   = ["1", "2"]
+  }
+
+  assert {
+    condition     = length(module.client_ca.trusted) == 2 && length(module.peer_ca.trusted) == 2 && output.ca == join("", module.client_ca.trusted)
+    error_message = "Both CAs must be trusted."
+  }
+
+  assert {
+    condition     = module.client_ca.cert == run.users_text_stays_text_and_out_of_the_user_data.ca
+    error_message = "The old CA must still sign."
+  }
+}
+
+run "then_it_signs" {
+  variables {
+    client_ca_labels = ["2", "1"]
+  }
+
+  assert {
+    condition     = module.client_ca.trusted[1] == run.users_text_stays_text_and_out_of_the_user_data.ca && output.clients_cert != run.a_second_ca_is_trusted_first.clients_cert
+    error_message = "The new CA must sign, and the old one stay trusted."
+  }
+}
+
+run "an_own_ca_signs_and_others_may_be_trusted" {
+  variables {
+    ca                       = { cert = run.then_it_signs.clients_cert, key = run.then_it_signs.clients_key, alg = "ECDSA" }
+    extra_trusted_client_cas = [run.users_text_stays_text_and_out_of_the_user_data.ca]
+    eco_require_client_certs = false
+  }
+
+  assert {
+    condition     = output.ca == "${run.then_it_signs.clients_cert}${run.users_text_stays_text_and_out_of_the_user_data.ca}" && module.client_ca.key == run.then_it_signs.clients_key
+    error_message = "Just these two must be trusted, and the own one sign."
+  }
+}
+
+run "one_ca_may_not_serve_clients_and_peers" {
+  command = plan
+
+  variables {
+    extra_trusted_peer_cas = [run.users_text_stays_text_and_out_of_the_user_data.ca]
+  }
+
+  expect_failures = [aws_s3_object.bundle]
+}

@@ -1,0 +1,277 @@
+mock_provider "aws" {
+  mock_data "aws_caller_identity" { defaults = { account_id = "111122223333" } }
+  mock_data "aws_partition" { defaults = { partition = "aws" } }
+  mock_data "aws_region" { defaults = { region = "eu-west-1" } }
+  mock_data "aws_subnet" { defaults = { vpc_id = "vpc-1" } }
+  mock_data "aws_route53_zone" { defaults = { name = "orders.example" } }
+  mock_data "aws_ssm_parameter" { defaults = { value = "ami-1" } }
+  mock_data "aws_ec2_instance_type" { defaults = { supported_architectures = ["i386", "x86_64"] } }
+  mock_resource "aws_launch_template" { defaults = { id = "lt-1", latest_version = 7 } }
+  mock_resource "aws_iam_instance_profile" { defaults = { arn = "arn:aws:iam::111122223333:instance-profile/orders" } }
+  mock_resource "aws_lb" { defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:loadbalancer/net/orders/1", dns_name = "orders.elb.example" } }
+  mock_resource "aws_lb_target_group" { defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:targetgroup/orders/1" } }
+  mock_resource "aws_cloudformation_stack" { defaults = { outputs = { Bucket = "made", KeyArn = "arn:aws:kms:eu-west-1:111122223333:key/made" } } }
+}
+
+variables {
+  name        = "orders"
+  vpc_id      = "vpc-1"
+  subnets_ids = ["subnet-1", "subnet-2", "subnet-3"]
+  package     = { file = "tests/package-linux-amd64.txt" }
+}
+
+run "the_defaults_are_safe" {
+  assert {
+    condition     = aws_lb.this.internal && output.etcd_address == "https://orders.elb.example:2379" && local.instance_config.etcd.client-transport-security.client-cert-auth
+    error_message = "The default must be an internal load balancer, TLS and client certificates."
+  }
+
+  assert {
+    condition     = aws_launch_template.this.metadata_options[0].http_tokens == "required" && aws_launch_template.this.network_interfaces[0].associate_public_ip_address == "false"
+    error_message = "Instances must have IMDSv2 only, and no public address."
+  }
+
+  assert {
+    condition     = alltrue([for ebs in aws_launch_template.this.block_device_mappings[0].ebs : ebs.encrypted == "true" && ebs.volume_type == "gp3" && ebs.volume_size == 30])
+    error_message = "The volume must be encrypted gp3."
+  }
+
+  assert {
+    condition     = aws_autoscaling_group.this.name == "orders" && aws_autoscaling_group.this.desired_capacity == 3 && aws_autoscaling_group.this.max_size == 4
+    error_message = "The group needs a stable name, and room for one replacement."
+  }
+
+  assert {
+    condition     = aws_autoscaling_group.this.health_check_type == "EC2" && length(aws_autoscaling_group.this.instance_maintenance_policy) == 0
+    error_message = "A lost quorum must neither make the group replace instances, nor keep dead ones."
+  }
+
+  assert {
+    condition     = !aws_autoscaling_group.this.force_delete && aws_autoscaling_group.this.wait_for_capacity_timeout == "0"
+    error_message = "Neither a destroy nor a slow start may cost data."
+  }
+
+  assert {
+    condition = { for hook in aws_autoscaling_group.this.initial_lifecycle_hook : hook.name => "${hook.lifecycle_transition} ${hook.default_result}" } == {
+      (local.instance_config.asg.launch-hook)    = "autoscaling:EC2_INSTANCE_LAUNCHING ABANDON"
+      (local.instance_config.asg.terminate-hook) = "autoscaling:EC2_INSTANCE_TERMINATING CONTINUE"
+    }
+    error_message = "The group must have the two hooks that the configuration names."
+  }
+
+  assert {
+    condition     = local.instance_config.asg.replace-unhealthy
+    error_message = "replace-unhealthy must be on."
+  }
+
+  assert {
+    condition = aws_autoscaling_group.this.launch_template[0].version == "7" && alltrue([
+      for refresh in aws_autoscaling_group.this.instance_refresh[0].preferences :
+      refresh.min_healthy_percentage == 100 && refresh.max_healthy_percentage == 110 && refresh.instance_warmup == "240"
+    ])
+    error_message = "A new template must start a refresh that launches before it terminates."
+  }
+
+  assert {
+    condition     = contains([for tag in aws_autoscaling_group.this.tag : "${tag.key}=${tag.value}" if tag.propagate_at_launch], "etcd-warden:cluster=orders")
+    error_message = "Prometheus and the policy of operators find instances by this tag."
+  }
+
+  assert {
+    condition     = aws_lb_target_group.this.health_check[0].path == "/readyz" && aws_lb_target_group.this.health_check[0].port == "2378" && aws_lb_target_group.this.preserve_client_ip == "false"
+    error_message = "The load balancer must check /readyz, and let members reach themselves."
+  }
+
+  assert {
+    condition     = aws_lb.this.enable_cross_zone_load_balancing && aws_lb_listener.this.tcp_idle_timeout_seconds == 3600
+    error_message = "The load balancer must cross zones, and keep silent watches."
+  }
+
+  assert {
+    condition = { for name, rule in aws_vpc_security_group_ingress_rule.between : name => "${rule.from_port}-${rule.to_port}" } == {
+      "members to members"       = "2378-2380"
+      "load balancer to members" = "2378-2379"
+      "members to load balancer" = "2379-2379"
+    } && length(aws_vpc_security_group_ingress_rule.guests) == 0
+    error_message = "Only members and the load balancer may reach a member."
+  }
+
+  assert {
+    condition     = [for rule in aws_vpc_security_group_ingress_rule.clients : "${rule.cidr_ipv4} ${rule.from_port}-${rule.to_port}"] == ["0.0.0.0/0 2379-2379"]
+    error_message = "With no list of clients, the load balancer admits all, to the client port alone."
+  }
+
+  assert {
+    condition     = length(base64decode(aws_launch_template.this.user_data)) < 16000 && startswith(base64decode(aws_launch_template.this.user_data), "#!/bin/bash\n")
+    error_message = "The user data must be a script that fits in 16 KB."
+  }
+
+  assert {
+    condition     = aws_s3_object.bundle.server_side_encryption == "aws:kms" && aws_s3_object.bundle.kms_key_id == output.backup_location.kms_key_arn
+    error_message = "The secrets must lie under the key of the bucket."
+  }
+
+  assert {
+    condition     = local.downloads.etcd-warden == { source = "s3://made/orders/boot/etcd-warden.tar.gz", checksum = filesha256(var.package.file) }
+    error_message = "A local package must be uploaded, with its checksum."
+  }
+
+  assert {
+    condition     = endswith(local.downloads.etcd.source, "/v3.6.18/etcd-v3.6.18-linux-amd64.tar.gz") && endswith(local.downloads.etcd.checksum, "/v3.6.18/SHA256SUMS")
+    error_message = "etcd must come from its release, with the sums of that release."
+  }
+
+  assert {
+    condition     = yamldecode(output.operator_config).etcd.client-transport-security.client-cert-file == "/etc/etcd-warden/operator.crt" && yamldecode(output.operator_config).snapshot.prefix == "orders/store"
+    error_message = "An operator must be pointed at the store, with a certificate."
+  }
+}
+
+run "the_bucket_is_private_versioned_encrypted_and_kept" {
+  command = plan
+
+  assert {
+    condition     = alltrue([for kept in jsondecode(aws_cloudformation_stack.bucket[0].template_body).Resources : kept.DeletionPolicy == "Retain" && kept.UpdateReplacePolicy == "Retain"])
+    error_message = "The bucket, its policy and its key must outlive the stack."
+  }
+
+  assert {
+    condition     = values(jsondecode(aws_cloudformation_stack.bucket[0].template_body).Resources.Backups.Properties.PublicAccessBlockConfiguration) == [true, true, true, true]
+    error_message = "All public access must be blocked."
+  }
+
+  assert {
+    condition     = jsondecode(aws_cloudformation_stack.bucket[0].template_body).Resources.Backups.Properties.VersioningConfiguration.Status == "Enabled"
+    error_message = "The bucket must be versioned."
+  }
+
+  assert {
+    condition     = jsondecode(aws_cloudformation_stack.bucket[0].template_body).Resources.Backups.Properties.BucketEncryption.ServerSideEncryptionConfiguration[0].ServerSideEncryptionByDefault.SSEAlgorithm == "aws:kms"
+    error_message = "The bucket must encrypt with KMS."
+  }
+
+  assert {
+    condition = [for rule in jsondecode(aws_cloudformation_stack.bucket[0].template_body).Resources.Backups.Properties.LifecycleConfiguration.Rules : keys(rule)] == [
+      ["AbortIncompleteMultipartUpload", "ExpiredObjectDeleteMarker", "Id", "NoncurrentVersionExpiration", "Status"]
+    ]
+    error_message = "Old versions and broken uploads must expire, and current objects never."
+  }
+
+  assert {
+    condition = [for statement in jsondecode(aws_cloudformation_stack.bucket[0].template_body).Resources.TlsOnly.Properties.PolicyDocument.Statement : [statement.Effect, statement.Action, statement.Condition]] == [
+      ["Deny", "s3:*", { Bool = { "aws:SecureTransport" = "false" } }]
+    ]
+    error_message = "The bucket must refuse plain HTTP."
+  }
+}
+
+run "security_groups_admit_only_those_who_are_named" {
+  variables {
+    metrics_security_group_ids       = ["sg-a"]
+    operator_security_group_ids      = ["sg-b"]
+    load_balancer_security_group_ids = ["sg-c"]
+    instance_ssh_keys                = ["ssh-ed25519 AAAA name\n"]
+  }
+
+  assert {
+    condition = toset([for rule in aws_vpc_security_group_ingress_rule.guests : "${rule.referenced_security_group_id} ${rule.from_port}-${rule.to_port}"]) == toset([
+      "sg-a 2378-2378", "sg-a 2381-2381", "sg-a 9100-9100", "sg-b 2378-2379", "sg-b 22-22",
+    ])
+    error_message = "Metrics and operators must get their own ports, and no others."
+  }
+
+  assert {
+    condition     = length(aws_vpc_security_group_ingress_rule.clients) == 0 && contains(aws_lb.this.security_groups, "sg-c")
+    error_message = "The groups of the user alone must admit clients."
+  }
+}
+
+run "a_record_names_the_cluster" {
+  variables {
+    route53_enabled = "true"
+    route53_zone_id = "Z1"
+    route53_prefix  = ""
+    san_dns_names   = ["db.example"]
+  }
+
+  assert {
+    condition     = output.etcd_address == "https://etcd.orders.example:2379"
+    error_message = "Clients must be given the record."
+  }
+
+  assert {
+    condition     = toset(local.instance_config.tls.extra-names) == toset(["etcd.orders.example", "orders.elb.example", "db.example"])
+    error_message = "Server certificates must hold every name."
+  }
+}
+
+run "an_own_bucket_and_a_source_to_restore_from" {
+  variables {
+    backup_bucket = { name = "mine" }
+    backup_prefix = "etcd/orders"
+    restore_from  = { bucket = "old", prefix = "orders/store", region = "us-east-1", kms_key_arn = "arn:aws:kms:us-east-1:111122223333:key/old" }
+  }
+
+  assert {
+    condition     = length(aws_cloudformation_stack.bucket) == 0 && aws_s3_object.bundle.bucket == "mine" && local.instance_config.snapshot.prefix == "etcd/orders/store"
+    error_message = "Everything must go to the bucket of the user."
+  }
+
+  assert {
+    condition     = local.instance_config.recovery.restore-from == { provider = "s3", bucket = "old", prefix = "orders/store", region = "us-east-1" }
+    error_message = "The supervisor must be told of the source."
+  }
+
+  assert {
+    condition = toset(flatten([
+      for statement in jsondecode(aws_iam_role_policy.supervisor.policy).Statement : statement.Action if strcontains(statement.Resource[0], "old")
+    ])) == toset(["s3:ListBucket", "s3:GetObject", "kms:Decrypt"])
+    error_message = "The source must be readable, and no more."
+  }
+}
+
+run "arm_gets_its_own_downloads" {
+  variables {
+    instance_type = "m7g.large"
+    package       = { url = "https://example.test/warden.tar.gz", sha256 = "ABCDEF0123456789abcdef0123456789abcdef0123456789abcdef0123456789" }
+  }
+
+  override_data {
+    target = data.aws_ec2_instance_type.this
+    values = { supported_architectures = ["arm64"] }
+  }
+
+  assert {
+    condition     = alltrue([for name in ["etcd", "node-exporter"] : endswith(local.downloads[name].source, "linux-arm64.tar.gz")])
+    error_message = "The downloads must be for Arm."
+  }
+
+  assert {
+    condition     = local.downloads.etcd-warden.checksum == lower(var.package.sha256) && length(aws_s3_object.tarball) == 0
+    error_message = "A URL must be checked, not uploaded."
+  }
+}
+
+run "plain_clients_no_refresh_and_no_instances" {
+  variables {
+    eco_enable_tls           = "false"
+    instance_refresh_enabled = "false"
+    node_exporter_enabled    = false
+    size                     = 0
+  }
+
+  assert {
+    condition     = output.etcd_address == "http://orders.elb.example:2379" && "${output.ca}${output.clients_cert}" == "" && local.instance_config.tls.client-ca == null
+    error_message = "Clients must need no certificates."
+  }
+
+  assert {
+    condition     = strcontains(aws_s3_object.bundle.content, "peer-ca.key ") && !strcontains(aws_s3_object.bundle.content, "client-ca.key ") && !strcontains(aws_s3_object.bundle.content, "node-exporter.source ")
+    error_message = "Instances must get the peer CA, and nothing that they do not use."
+  }
+
+  assert {
+    condition     = length(aws_autoscaling_group.this.instance_refresh) == 0 && aws_autoscaling_group.this.desired_capacity == 0
+    error_message = "The group must be empty, and not roll."
+  }
+}

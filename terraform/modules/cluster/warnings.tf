@@ -1,0 +1,41 @@
+check "three_zones" {
+  assert {
+    condition     = length(local.zones) >= 3
+    error_message = "The subnets span ${length(local.zones)} of the three zones that a cluster needs to survive the loss of one. Add subnets in other zones to subnets_ids."
+  }
+}
+
+check "public_without_client_certificates" {
+  assert {
+    condition     = var.load_balancer_internal || local.client_certs_required
+    error_message = "DANGER: THE LOAD BALANCER IS PUBLIC, AND CLIENTS NEED NO CERTIFICATE. Anyone on the internet whom its security groups admit can read, change and delete all data. Set eco_require_client_certs = true, or load_balancer_internal = true."
+  }
+}
+
+check "eco_image_is_ignored" {
+  assert {
+    condition     = var.eco_image == ""
+    error_message = "eco_image is ignored: instances run no containers. Remove it; package and etcd_version choose the software."
+  }
+}
+
+check "ignition_is_ignored" {
+  assert {
+    condition     = try(length(compact(values(var.ignition_extra_config))) == 0, var.ignition_extra_config == null)
+    error_message = "ignition_extra_config is ignored: instances run Amazon Linux, not Flatcar. Move its steps to instance_extra_script."
+  }
+}
+
+check "telegraf_is_ignored" {
+  assert {
+    condition     = "${var.telegraf_image}${var.telegraf_config_file}${var.telegraf_outputs_config}" == ""
+    error_message = "The telegraf_* inputs are ignored. Scrape ports 2378, 2381 and 9100 from metrics_security_group_ids, or install an agent with instance_extra_script."
+  }
+}
+
+check "config_file_keys_are_ignored" {
+  assert {
+    condition     = length(local.ignored_config_keys) == 0
+    error_message = "The module sets these keys itself, and ignores them in eco_config_file: ${join(", ", local.ignored_config_keys)}. Remove them; backup_bucket, ca and the route53_* inputs choose the store, the CA and the address."
+  }
+}

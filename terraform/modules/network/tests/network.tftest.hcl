@@ -1,0 +1,60 @@
+mock_provider "aws" {
+  mock_data "aws_region" { defaults = { region = "eu-west-1" } }
+  mock_data "aws_availability_zones" { defaults = { names = ["eu-west-1d", "eu-west-1a", "eu-west-1b", "eu-west-1c"] } }
+}
+
+variables {
+  name = "orders"
+}
+
+run "each_of_three_zones_has_its_own_way_out" {
+  assert {
+    condition     = aws_subnet.private[*].availability_zone == ["eu-west-1a", "eu-west-1b", "eu-west-1c"] && length(output.private_subnet_ids) == 3
+    error_message = "There must be a private subnet in each of the first three zones."
+  }
+
+  assert {
+    condition     = length(distinct(concat(aws_subnet.private[*].cidr_block, aws_subnet.public[*].cidr_block))) == 6
+    error_message = "Each subnet must have its own addresses."
+  }
+
+  assert {
+    condition     = aws_route.nat[*].nat_gateway_id == aws_nat_gateway.this[*].id && aws_nat_gateway.this[*].subnet_id == aws_subnet.public[*].id
+    error_message = "The loss of a zone must not cut off another."
+  }
+}
+
+run "one_gateway_may_serve_all" {
+  variables {
+    egress = "single-nat"
+  }
+
+  assert {
+    condition     = length(aws_nat_gateway.this) == 1 && length(aws_route.nat) == 3
+    error_message = "Every zone must use the one gateway."
+  }
+}
+
+run "endpoints_need_no_internet" {
+  variables {
+    egress = "endpoints"
+  }
+
+  assert {
+    condition     = length(aws_route.nat) == 0 && keys(aws_vpc_endpoint.interface) == ["autoscaling", "ec2", "ssm", "ssmmessages"] && aws_vpc_endpoint.s3.service_name == "com.amazonaws.eu-west-1.s3"
+    error_message = "Each service that an instance calls must have an endpoint."
+  }
+}
+
+run "malformed_inputs_are_refused" {
+  command = plan
+
+  variables {
+    name       = ""
+    cidr_block = "10.0.0.0/26"
+    zones      = ["eu-west-1a", "eu-west-1a"]
+    egress     = "none"
+  }
+
+  expect_failures = [var.name, var.cidr_block, var.zones, var.egress]
+}
