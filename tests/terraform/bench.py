@@ -1,0 +1,163 @@
+"""What the scenarios share. scripts/terraform-moto runs each in a sandbox, in an empty folder."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+
+from standin import api
+from standin.autoscaling import Scaler
+from standin.balancer import Balancer
+from standin.instances import Supervisors
+
+TESTS = Path(__file__).resolve().parent
+WORK = Path.cwd()
+PACKAGE = Path(os.environ["WARDEN_PACKAGE"])
+STARTED = time.monotonic()
+
+# Hostile to shells, YAML and HCL, yet an ordinary password.
+AWKWARD = """it's "x": $(touch /tmp/ran) `y` ${z} %{if} # \\ é"""
+
+
+def say(text):
+    print(f"{time.monotonic() - STARTED:4.0f} s  {text}", flush=True)
+
+
+def run(*command, principal="admin", variables=None, check=True, **options):
+    """Standard error is in `stdout` too, unless `stderr` says otherwise."""
+    environment = os.environ | api.environment(principal) | {"AWS_REGION": api.REGION} | (variables or {})
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "timeout": 900} | options
+    result = subprocess.run(command, env=environment, text=True, stdin=subprocess.DEVNULL, **options)
+    assert not (check and result.returncode), f"{command} failed:\n{result.stdout}{result.stderr or ''}"
+    return result
+
+
+def wait_until(what, condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s in vain until {what}"
+        time.sleep(0.3)
+    return result
+
+
+def fail(error):
+    for log in sorted(WORK.glob("**/*.log"), key=lambda log: log.stat().st_mtime)[-5:]:
+        print(f"--- {log.name}", *log.read_text().splitlines()[-25:], sep="\n")
+    traceback.print_exception(error, file=sys.stdout)
+    sys.stdout.flush()
+    os._exit(1)
+
+
+class Cloud(api.Api):
+    def __init__(self, launcher=Supervisors):
+        super().__init__()
+        self.launcher = launcher(self, WORK / "instances")
+        self.balancer = Balancer()
+        for part in (Scaler(self.launcher), self.balancer):
+            threading.Thread(target=self.keep_stepping, args=(part,), daemon=True).start()
+
+    @staticmethod
+    def keep_stepping(part):
+        while True:
+            part.step()
+            time.sleep(0.2)
+
+    @property
+    def group(self):
+        (group,) = api.groups().values()
+        return group
+
+    def instances(self):
+        return {state.instance_id for state in self.group.instance_states}
+
+    def wait_for_members(self, count):
+        def settled():
+            refreshing = any(refresh["Status"] == "InProgress" for refresh in self.group.refreshes)
+            counts = {len(self.instances()), len(self.group.active_instances()), len(self.balancer.healthy)}
+            return not refreshing and counts == {count}
+
+        wait_until(f"{count} members have completed the launch hook and pass the health check", settled, 400)
+
+
+@contextlib.contextmanager
+def scenario(**options):
+    threading.excepthook = lambda failure: fail(failure.exc_value)
+    try:
+        shutil.copytree(TESTS.parents[1] / "terraform/modules", WORK / "modules", ignore=local_state)
+        shutil.copytree(TESTS / "deployment", WORK / "deployment")
+        cloud = Cloud(**options)
+        yield cloud
+        assert not cloud.denials, f"the IAM policies refused {set(cloud.denials)}"
+    except BaseException as error:
+        fail(error)
+    say("passed")
+
+
+def local_state(_, names):
+    return [name for name in names if name.startswith((".terraform", "terraform.tf"))]
+
+
+class Root:
+    """A root module, and the variables that it has been given."""
+
+    def __init__(self, program, folder, **variables):
+        self.program, self.folder, self.variables = program, WORK / folder, variables
+        self.run("init")
+
+    def run(self, command, *arguments, **options):
+        (self.folder / "test.auto.tfvars.json").write_text(json.dumps(self.variables, default=str))
+        return run(self.program, command, "-no-color", *arguments, cwd=self.folder, **options)
+
+    def apply(self, **changes):
+        """Returns what was printed."""
+        self.variables |= changes
+        printed = self.run("apply", "-auto-approve").stdout
+        outputs = {name: output["value"] for name, output in json.loads(self.run("output", "-json").stdout).items()}
+        self.outputs = outputs.get("etcd", outputs)
+        return printed
+
+    def save(self, name, text):
+        path = self.folder / "outputs" / name
+        path.parent.mkdir(exist_ok=True)
+        path.touch(mode=0o600)
+        path.write_text(text)
+        return path
+
+    def expect_no_changes(self):
+        self.run("plan", "-detailed-exitcode")
+
+    def destroy(self):
+        self.run("destroy", "-auto-approve")
+        assert not api.groups()
+
+    def etcdctl(self, *arguments, identity=None, **options):
+        """Through the load balancer, verifying it by the `ca` output. An identity is a certificate and its key."""
+        flags = [f"--endpoints={self.outputs['etcd_address']}", f"--cacert={self.save('ca.crt', self.outputs['ca'])}"]
+        if identity:
+            flags += [f"--cert={self.save('client.crt', identity[0])}", f"--key={self.save('client.key', identity[1])}"]
+        return run(
+            Path(os.environ["WARDEN_TEST_ETCD"]) / "etcdctl", *flags, "--command-timeout=15s", *arguments, **options
+        )
+
+    def read(self, key, *arguments, **options):
+        return self.etcdctl(
+            "get", key, "--print-value-only", *arguments, stderr=subprocess.PIPE, **options
+        ).stdout.strip()
+
+
+def expect_backups_to_hold(location, value):
+    """Reads the newest backup with nothing but the bucket and its key."""
+    key = api.client("kms").describe_key(KeyId=location["kms_key_arn"])["KeyMetadata"]
+    assert key["KeyState"] == "Enabled", key
+    store = {name: location[name] for name in ("bucket", "prefix", "region")} | {"provider": "s3"}
+    Path("reader.yaml").write_text(json.dumps({"asg": {"provider": "aws"}, "snapshot": store}))
+    run("etcd-warden", "snapshot", "export", "--config=reader.yaml", "--output=final.db")
+    assert value.encode() in Path("final.db").read_bytes(), "the newest backup lacks the last write"
+    kept = api.client("s3").list_objects_v2(Bucket=location["bucket"])["Contents"]
+    assert all(entry["Key"].startswith(location["prefix"]) for entry in kept), "the secrets are still in the bucket"

@@ -1,0 +1,51 @@
+"""Runs a real supervisor for each instance, on the files of the bundle that its user data names."""
+
+import base64
+import os
+import re
+import subprocess
+import threading
+
+from . import api, metadata
+
+# Each sees its own files at the paths that the configuration names, and dies with all its children.
+RUN = """
+mount --bind config /etc/etcd-warden && mount --bind data /var/lib/etcd &&
+exec etcd-warden run --config /etc/etcd-warden/config.yaml
+"""
+
+
+def instance_environment(cloud, launch):
+    cloud.principals[launch.id] = lambda: api.policies_of_profile(launch.profile_arn)
+    return api.environment(launch.id) | {"AWS_EC2_METADATA_SERVICE_ENDPOINT": metadata.serve(launch)}
+
+
+class Supervisors:
+    def __init__(self, cloud, folder):
+        self.cloud, self.folder = cloud, folder
+        self.processes = {}
+
+    def start(self, launch):
+        threading.Thread(target=self.run, args=(launch,), daemon=True).start()
+
+    def run(self, launch):
+        environment = instance_environment(self.cloud, launch) | {"PATH": os.environ["PATH"]}
+        home = self.folder / launch.id
+        (home / "config").mkdir(parents=True)
+        (home / "data").mkdir(mode=0o700)
+        bucket, key = re.search(r"BUNDLE='s3://([^/]+)/(.+)'", launch.user_data).groups()
+        for line in api.client("s3", launch.id).get_object(Bucket=bucket, Key=key)["Body"].iter_lines():
+            name, content = line.decode().split()
+            (home / "config" / name).touch(mode=0o600)
+            (home / "config" / name).write_bytes(base64.b64decode(content))
+        log = self.folder / f"{launch.id}.log"
+        with log.open("w") as output:
+            command = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", RUN]
+            self.processes[launch.id] = subprocess.Popen(command, cwd=home, env=environment, stderr=output)
+        status = self.processes[launch.id].wait()
+        assert launch.id not in self.processes, f"the supervisor of {launch.id} ended with {status}: {log.read_text()}"
+
+    def stop(self, instance_id):
+        """With no SIGTERM, so that only the terminate hook can have saved the data."""
+        if process := self.processes.pop(instance_id, None):
+            process.kill()

@@ -1,0 +1,46 @@
+"""One instance's metadata service, which speaks IMDSv2 only."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from . import api
+
+TOKEN = "token"
+TTL_HEADER = "X-aws-ec2-metadata-token-ttl-seconds"
+
+
+def serve(launch):
+    """Returns the service's URL."""
+    identity = {
+        "instanceId": launch.id,
+        "privateIp": launch.address,
+        "availabilityZone": launch.zone,
+        "region": api.REGION,
+        "accountId": api.ACCOUNT,
+    }
+    documents = {
+        "/latest/dynamic/instance-identity/document": json.dumps(identity),
+        "/latest/meta-data/local-ipv4": launch.address,
+    }
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            self.answer(200 if self.path == "/latest/api/token" and self.headers[TTL_HEADER] else 400, TOKEN)
+
+        def do_GET(self):
+            if self.headers["X-aws-ec2-metadata-token"] != TOKEN:
+                self.answer(401, "")
+            else:
+                self.answer(200 if self.path in documents else 404, documents.get(self.path, ""))
+
+        def answer(self, status, text):
+            self.send_response_only(status)
+            self.send_header(TTL_HEADER, self.headers.get(TTL_HEADER, "0"))
+            self.send_header("Content-Length", str(len(text)))
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"
