@@ -11,6 +11,7 @@ import time
 import traceback
 from pathlib import Path
 
+from moto.kms.models import kms_backends
 from standin import api
 from standin.autoscaling import Scaler
 from standin.balancer import Balancer
@@ -153,8 +154,7 @@ class Root:
 
 def expect_backups_to_hold(location, value):
     """Reads the newest backup with nothing but the bucket and its key."""
-    key = api.client("kms").describe_key(KeyId=location["kms_key_arn"])["KeyMetadata"]
-    assert key["KeyState"] == "Enabled", key
+    assert kms_backends[api.ACCOUNT][api.REGION].describe_key(location["kms_key_arn"]).key_state == "Enabled"
     store = {name: location[name] for name in ("bucket", "prefix", "region")} | {"provider": "s3"}
     Path("reader.yaml").write_text(json.dumps({"asg": {"provider": "aws"}, "snapshot": store}))
     run("etcd-warden", "snapshot", "export", "--config=reader.yaml", "--output=final.db")

@@ -9,9 +9,10 @@ resource "aws_cloudformation_stack" "bucket" {
 }
 
 # Any update makes a stack's outputs unknown, which would plan to replace all that names the bucket.
+# They are kept as text, since ignore_changes does not hold for an unknown map.
 resource "terraform_data" "bucket" {
   count            = length(aws_cloudformation_stack.bucket)
-  input            = aws_cloudformation_stack.bucket[0].outputs
+  input            = jsonencode(aws_cloudformation_stack.bucket[0].outputs)
   triggers_replace = aws_cloudformation_stack.bucket[0].id
 
   lifecycle {
@@ -20,8 +21,8 @@ resource "terraform_data" "bucket" {
 }
 
 locals {
-  bucket      = var.backup_bucket == null ? terraform_data.bucket[0].output.Bucket : var.backup_bucket.name
-  kms_key_arn = var.backup_bucket == null ? terraform_data.bucket[0].output.KeyArn : var.backup_bucket.kms_key_arn
+  bucket      = var.backup_bucket == null ? jsondecode(terraform_data.bucket[0].output).Bucket : var.backup_bucket.name
+  kms_key_arn = var.backup_bucket == null ? jsondecode(terraform_data.bucket[0].output).KeyArn : var.backup_bucket.kms_key_arn
 
   # Side by side, so that operators cannot read the secrets, nor instances change what the next one boots.
   store_prefix = "${coalesce(var.backup_prefix, var.name)}/store"

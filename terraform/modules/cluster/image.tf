@@ -9,7 +9,7 @@ data "aws_ssm_parameter" "amazon_linux" {
 
 # Amazon publishes an image every few weeks. An unrelated apply must not roll it in.
 resource "terraform_data" "amazon_linux" {
-  input            = { for architecture, parameter in data.aws_ssm_parameter.amazon_linux : architecture => nonsensitive(parameter.value) }
+  input            = jsonencode({ for architecture, parameter in data.aws_ssm_parameter.amazon_linux : architecture => nonsensitive(parameter.value) })
   triggers_replace = var.instance_image_revision
 
   lifecycle {
@@ -43,6 +43,6 @@ data "aws_ami" "own" {
 locals {
   ec2_architecture = contains(data.aws_ec2_instance_type.this.supported_architectures, "arm64") ? "arm64" : "x86_64"
   architecture     = local.ec2_architecture == "arm64" ? "arm64" : "amd64"
-  image_id         = var.instance_ami_id == "" ? terraform_data.amazon_linux.output[local.ec2_architecture] : var.instance_ami_id
+  image_id         = var.instance_ami_id == "" ? jsondecode(terraform_data.amazon_linux.output)[local.ec2_architecture] : var.instance_ami_id
   root_device      = var.instance_ami_id == "" ? "/dev/xvda" : data.aws_ami.own[0].root_device_name
 }

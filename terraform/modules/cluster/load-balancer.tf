@@ -1,6 +1,6 @@
 locals {
   # A load balancer takes one subnet in each zone.
-  subnets_by_zone = { for subnet in data.aws_subnet.instances : subnet.availability_zone => subnet.id... }
+  subnets_by_zone = { for subnet in module.subnets.found : subnet.zone => subnet.id... }
   client_host     = var.route53_enabled ? aws_route53_record.this[0].name : aws_lb.this.dns_name
 }
 

@@ -3,6 +3,13 @@ resource "aws_security_group" "instances" {
   description = "etcd members"
   vpc_id      = var.vpc_id
   tags        = local.tags
+
+  lifecycle {
+    precondition {
+      condition     = alltrue([for subnet in module.subnets.found : subnet.vpc_id == var.vpc_id])
+      error_message = "The subnets lie in ${join(" and ", distinct(module.subnets.found[*].vpc_id))}, not all in ${var.vpc_id}; correct subnets_ids or vpc_id."
+    }
+  }
 }
 
 # Always attached: a load balancer that is made without a group can never get one.

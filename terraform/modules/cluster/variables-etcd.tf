@@ -60,6 +60,12 @@ variable "eco_init_acl_rootpw" {
     condition     = !can(regex("\\p{Cc}", var.eco_init_acl_rootpw))
     error_message = "The root password holds a line break or another control character; if it comes from file(), use trimspace()."
   }
+
+  validation {
+    # In base64, since length() counts characters.
+    condition     = length(base64encode(var.eco_init_acl_rootpw)) <= 96
+    error_message = "The root password is longer than etcd's 72 bytes; shorten it."
+  }
 }
 
 variable "eco_init_acl_roles" {
@@ -77,8 +83,8 @@ variable "eco_init_acl_roles" {
   nullable = false
 
   validation {
-    condition     = length(distinct(compact(var.eco_init_acl_roles[*].name))) == length(var.eco_init_acl_roles)
-    error_message = "Give each role a name of its own."
+    condition     = length(setsubtract(var.eco_init_acl_roles[*].name, ["", "root"])) == length(var.eco_init_acl_roles)
+    error_message = "Give each role a name of its own, and not root, which etcd has already."
   }
 
   validation {
@@ -87,8 +93,8 @@ variable "eco_init_acl_roles" {
   }
 
   validation {
-    condition     = alltrue([for permission in flatten(var.eco_init_acl_roles[*].permissions) : !permission.prefix || permission.rangeEnd == ""])
-    error_message = "A permission has either prefix or rangeEnd; remove one."
+    condition     = alltrue([for permission in flatten(var.eco_init_acl_roles[*].permissions) : permission.prefix ? permission.rangeEnd == "" : permission.key != ""])
+    error_message = "A permission has either prefix, or a key and perhaps a rangeEnd; for every key, give an empty one with prefix."
   }
 }
 
@@ -104,8 +110,13 @@ variable "eco_init_acl_users" {
   sensitive = true
 
   validation {
-    condition     = length(distinct(compact(var.eco_init_acl_users[*].name))) == length(var.eco_init_acl_users)
-    error_message = "Give each user a name of its own."
+    condition     = length(setsubtract(var.eco_init_acl_users[*].name, ["", "root"])) == length(var.eco_init_acl_users)
+    error_message = "Give each user a name of its own, and not root, whose password is eco_init_acl_rootpw."
+  }
+
+  validation {
+    condition     = alltrue([for user in var.eco_init_acl_users : length(base64encode(user.password)) <= 96])
+    error_message = "A user's password is longer than etcd's 72 bytes; shorten it."
   }
 
   validation {

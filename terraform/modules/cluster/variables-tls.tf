@@ -18,8 +18,8 @@ variable "san_dns_names" {
   nullable    = false
 
   validation {
-    condition     = alltrue([for name in var.san_dns_names : can(regex("^(\\*\\.)?[A-Za-z0-9_-]+(\\.[A-Za-z0-9_-]+)*$", name))])
-    error_message = "Write each name like etcd.example.com, without a scheme or port."
+    condition     = alltrue([for name in var.san_dns_names : can(regex("^[A-Za-z0-9_-]+(\\.[A-Za-z0-9_-]+)*$", name))])
+    error_message = "Write each name like etcd.example.com, without a scheme, port or wildcard."
   }
 }
 

@@ -129,7 +129,7 @@ with scenario(launcher=ThisHost) as cloud:
 
     downloads[f"{ETCD_RELEASE}/{etcd_name}.tar.gz"] = etcd
     uploaded = {"Bucket": root.outputs["backup_location"]["bucket"], "Key": "orders/boot/etcd-warden.tar.gz"}
-    package = s3.get_object(**uploaded)["Body"].read()
+    package = PACKAGE.read_bytes()
     s3.delete_object(**uploaded)
     boot = host.begin_boot(patience=200)
     wait_until("the boot tries again", lambda: "cannot download etcd-warden" in boot_log())

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import threading
+import warnings
 from fnmatch import fnmatchcase
 from urllib.parse import parse_qs
 
@@ -15,6 +16,8 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_ba
 from moto.s3.models import s3_backends
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
+
+from . import moto_faults
 
 ACCOUNT, REGION = "123456789012", "us-east-1"
 URL = "http://127.0.0.1:5000"
@@ -89,8 +92,11 @@ class Api:
         # From an access key to a function that gives its policies.
         self.principals = {}
         self.denials = []
+        moto_faults.mend()
         self.moto = DomainDispatcherApplication(create_backend_app)
-        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        logging.disable(logging.WARNING)
+        # `terraform test` checks the bucket's policy instead.
+        warnings.filterwarnings("ignore", "Tried to parse AWS::S3::BucketPolicy")
         server = make_server("127.0.0.1", 5000, self.serve, threaded=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
 

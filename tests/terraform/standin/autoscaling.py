@@ -95,7 +95,7 @@ class Scaler:
             setattr(AutoScalingResponse, action.__name__, action)
         AutoScalingResponse.create_auto_scaling_group = create_with_hooks
         # Moto would add and remove instances at once.
-        FakeAutoScalingGroup.set_desired_capacity = lambda group, size: setattr(group, "desired_capacity", size)
+        FakeAutoScalingGroup.set_desired_capacity = lambda group, size: setattr(group, "desired_capacity", size or 0)
         AutoScalingBackend.notify_terminate_instances = lambda backend, ids: None
 
     def step(self):
@@ -136,5 +136,5 @@ class Scaler:
         template = group.ec2_launch_template.get_version(group.launch_template_version).data
         profile, user_data = template["IamInstanceProfile"]["Arn"], base64.b64decode(str(template["UserData"])).decode()
         self.launcher.start(
-            Launch(state.instance_id, state.instance.private_ip, state.availability_zone, profile, user_data)
+            Launch(state.instance_id, state.instance.private_ip, state.availability_zone.zone, profile, user_data)
         )

@@ -70,7 +70,7 @@ class Balancer:
         self.healthy = [
             (address, int(group.port))
             for address, group in targets
-            if passes(f"http://{address}:{group.healthcheck_port}{group.healthcheck_path}")
+            if passes(f"http://{address}:{group.health_check_port}{group.health_check_path}")
         ]
 
     def listen(self, port):

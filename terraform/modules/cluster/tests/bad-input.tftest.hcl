@@ -2,7 +2,6 @@ mock_provider "aws" {
   mock_data "aws_caller_identity" { defaults = { account_id = "111122223333" } }
   mock_data "aws_partition" { defaults = { partition = "aws" } }
   mock_data "aws_region" { defaults = { region = "eu-west-1" } }
-  mock_data "aws_subnet" { defaults = { vpc_id = "vpc-1" } }
   mock_data "aws_route53_zone" { defaults = { name = "orders.example" } }
   mock_data "aws_ssm_parameter" { defaults = { value = "ami-1" } }
   mock_data "aws_ec2_instance_type" { defaults = { supported_architectures = ["i386", "x86_64"] } }
@@ -11,6 +10,17 @@ mock_provider "aws" {
   mock_resource "aws_lb" { defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:loadbalancer/net/orders/1", dns_name = "orders.elb.example" } }
   mock_resource "aws_lb_target_group" { defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:targetgroup/orders/1" } }
   mock_resource "aws_cloudformation_stack" { defaults = { outputs = { Bucket = "made", KeyArn = "arn:aws:kms:eu-west-1:111122223333:key/made" } } }
+}
+
+override_module {
+  target = module.subnets
+  outputs = {
+    found = [
+      { id = "subnet-1", vpc_id = "vpc-1", zone = "eu-west-1a" },
+      { id = "subnet-2", vpc_id = "vpc-1", zone = "eu-west-1b" },
+      { id = "subnet-3", vpc_id = "vpc-1", zone = "eu-west-1c" },
+    ]
+  }
 }
 
 variables {
@@ -138,6 +148,17 @@ run "inputs_that_contradict_others_are_refused" {
   ]
 }
 
+run "what_etcd_cannot_store_is_refused" {
+  command = plan
+
+  variables {
+    eco_init_acl_rootpw = "ééééééééééééééééééééééééééééééééééééé"
+    eco_init_acl_roles  = [{ name = "root" }]
+  }
+
+  expect_failures = [var.eco_init_acl_rootpw, var.eco_init_acl_roles]
+}
+
 run "a_subnet_of_another_vpc_is_refused" {
   command = plan
 
@@ -145,7 +166,7 @@ run "a_subnet_of_another_vpc_is_refused" {
     vpc_id = "vpc-2"
   }
 
-  expect_failures = [data.aws_subnet.instances]
+  expect_failures = [aws_security_group.instances]
 }
 
 run "a_file_with_another_checksum_is_refused" {
@@ -214,12 +235,22 @@ run "risky_and_ignored_inputs_give_warnings" {
   command = plan
 
   variables {
-    subnets_ids              = ["subnet-1", "subnet-2"]
     load_balancer_internal   = "false"
     eco_require_client_certs = "false"
     eco_image                = "registry.example/eco:v3"
     ignition_extra_config    = { source = "https://example.test/extra.ign" }
     telegraf_outputs_config  = "[[outputs.file]]"
+  }
+
+  override_module {
+    target = module.subnets
+    outputs = {
+      found = [
+        { id = "subnet-1", vpc_id = "vpc-1", zone = "eu-west-1a" },
+        { id = "subnet-2", vpc_id = "vpc-1", zone = "eu-west-1b" },
+        { id = "subnet-3", vpc_id = "vpc-1", zone = "eu-west-1a" },
+      ]
+    }
   }
 
   expect_failures = [
@@ -229,4 +260,9 @@ run "risky_and_ignored_inputs_give_warnings" {
     check.ignition_is_ignored,
     check.telegraf_is_ignored,
   ]
+
+  assert {
+    condition     = aws_lb.this.subnets == toset(["subnet-1", "subnet-2"])
+    error_message = "The load balancer must get one subnet in each zone."
+  }
 }

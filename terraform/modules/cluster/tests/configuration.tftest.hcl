@@ -2,7 +2,6 @@ mock_provider "aws" {
   mock_data "aws_caller_identity" { defaults = { account_id = "111122223333" } }
   mock_data "aws_partition" { defaults = { partition = "aws" } }
   mock_data "aws_region" { defaults = { region = "eu-west-1" } }
-  mock_data "aws_subnet" { defaults = { vpc_id = "vpc-1" } }
   mock_data "aws_route53_zone" { defaults = { name = "orders.example" } }
   mock_data "aws_ssm_parameter" { defaults = { value = "ami-1" } }
   mock_data "aws_ec2_instance_type" { defaults = { supported_architectures = ["i386", "x86_64"] } }
@@ -11,6 +10,17 @@ mock_provider "aws" {
   mock_resource "aws_lb" { defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:loadbalancer/net/orders/1", dns_name = "orders.elb.example" } }
   mock_resource "aws_lb_target_group" { defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:targetgroup/orders/1" } }
   mock_resource "aws_cloudformation_stack" { defaults = { outputs = { Bucket = "made", KeyArn = "arn:aws:kms:eu-west-1:111122223333:key/made" } } }
+}
+
+override_module {
+  target = module.subnets
+  outputs = {
+    found = [
+      { id = "subnet-1", vpc_id = "vpc-1", zone = "eu-west-1a" },
+      { id = "subnet-2", vpc_id = "vpc-1", zone = "eu-west-1b" },
+      { id = "subnet-3", vpc_id = "vpc-1", zone = "eu-west-1c" },
+    ]
+  }
 }
 
 variables {
@@ -99,43 +109,54 @@ run "a_config_file_wins_but_for_the_keys_of_the_module" {
   }
 }
 
-run "a_second_ca_is_trusted_first" {
-  variables {
-    client_ca_labels = ["1", "2"]
-    peer_ca_labels   = ["1", "2"]
-  }
-
+run "one_ca" {
   assert {
-    condition     = length(module.client_ca.trusted) == 2 && length(module.peer_ca.trusted) == 2 && output.ca == join("", module.client_ca.trusted)
-    error_message = "Both CAs must be trusted."
-  }
-
-  assert {
-    condition     = module.client_ca.cert == run.users_text_stays_text_and_out_of_the_user_data.ca
-    error_message = "The old CA must still sign."
+    condition     = length(module.client_ca.trusted) == 1 && length(module.peer_ca.trusted) == 1
+    error_message = "There must be one CA of each kind."
   }
 }
 
-run "then_it_signs" {
+run "second_trusted" {
   variables {
-    client_ca_labels = ["2", "1"]
+    client_ca_labels = ["1", "2"]
+    peer_ca_labels   = ["1", "2"]
+    # It is trusted anyway, but OpenTofu's assertions cannot read an earlier run.
+    extra_trusted_client_cas = [run.one_ca.ca]
   }
 
   assert {
-    condition     = module.client_ca.trusted[1] == run.users_text_stays_text_and_out_of_the_user_data.ca && output.clients_cert != run.a_second_ca_is_trusted_first.clients_cert
-    error_message = "The new CA must sign, and the old one stay trusted."
+    condition     = tls_locally_signed_cert.client["etcd"].ca_cert_pem == var.extra_trusted_client_cas[0]
+    error_message = "The old CA must still sign."
+  }
+
+  assert {
+    condition     = alltrue([for name in ["client-ca.crt", "peer-ca.crt"] : length(regexall("BEGIN", local.bundle_files[name])) == 2])
+    error_message = "Instances must trust both CAs."
+  }
+}
+
+run "second_signs" {
+  variables {
+    client_ca_labels         = ["2", "1"]
+    extra_trusted_client_cas = [run.one_ca.ca]
+  }
+
+  assert {
+    condition     = output.ca == "${tls_locally_signed_cert.client["etcd"].ca_cert_pem}${var.extra_trusted_client_cas[0]}"
+    error_message = "Clients must get a certificate of the new CA, and trust both."
   }
 }
 
 run "an_own_ca_signs_and_others_may_be_trusted" {
   variables {
-    ca                       = { cert = run.then_it_signs.clients_cert, key = run.then_it_signs.clients_key, alg = "ECDSA" }
-    extra_trusted_client_cas = [run.users_text_stays_text_and_out_of_the_user_data.ca]
+    # Any certificate and its key will do, since nothing is signed here.
+    ca                       = { cert = run.one_ca.clients_cert, key = run.one_ca.clients_key, alg = "ECDSA" }
+    extra_trusted_client_cas = [run.one_ca.ca]
     eco_require_client_certs = false
   }
 
   assert {
-    condition     = output.ca == "${run.then_it_signs.clients_cert}${run.users_text_stays_text_and_out_of_the_user_data.ca}" && module.client_ca.key == run.then_it_signs.clients_key
+    condition     = output.ca == "${var.ca.cert}${var.extra_trusted_client_cas[0]}" && local.bundle_files["client-ca.key"] == var.ca.key
     error_message = "Just these two must be trusted, and the own one sign."
   }
 }
@@ -144,7 +165,7 @@ run "one_ca_may_not_serve_clients_and_peers" {
   command = plan
 
   variables {
-    extra_trusted_peer_cas = [run.users_text_stays_text_and_out_of_the_user_data.ca]
+    extra_trusted_peer_cas = [run.one_ca.ca]
   }
 
   expect_failures = [aws_s3_object.bundle]

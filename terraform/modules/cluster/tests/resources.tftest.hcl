@@ -2,7 +2,6 @@ mock_provider "aws" {
   mock_data "aws_caller_identity" { defaults = { account_id = "111122223333" } }
   mock_data "aws_partition" { defaults = { partition = "aws" } }
   mock_data "aws_region" { defaults = { region = "eu-west-1" } }
-  mock_data "aws_subnet" { defaults = { vpc_id = "vpc-1" } }
   mock_data "aws_route53_zone" { defaults = { name = "orders.example" } }
   mock_data "aws_ssm_parameter" { defaults = { value = "ami-1" } }
   mock_data "aws_ec2_instance_type" { defaults = { supported_architectures = ["i386", "x86_64"] } }
@@ -11,6 +10,17 @@ mock_provider "aws" {
   mock_resource "aws_lb" { defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:loadbalancer/net/orders/1", dns_name = "orders.elb.example" } }
   mock_resource "aws_lb_target_group" { defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:targetgroup/orders/1" } }
   mock_resource "aws_cloudformation_stack" { defaults = { outputs = { Bucket = "made", KeyArn = "arn:aws:kms:eu-west-1:111122223333:key/made" } } }
+}
+
+override_module {
+  target = module.subnets
+  outputs = {
+    found = [
+      { id = "subnet-1", vpc_id = "vpc-1", zone = "eu-west-1a" },
+      { id = "subnet-2", vpc_id = "vpc-1", zone = "eu-west-1b" },
+      { id = "subnet-3", vpc_id = "vpc-1", zone = "eu-west-1c" },
+    ]
+  }
 }
 
 variables {

@@ -1,0 +1,20 @@
+"""Mends the two answers of moto that would show as changes in a second plan."""
+
+from moto.ec2.models.launch_templates import LaunchTemplateBackend
+from moto.ec2.models.security_groups import SecurityGroupRule
+
+
+def create_without_own_tags(
+    backend, name, description, data, tags, create=LaunchTemplateBackend.create_launch_template
+):
+    """Moto lists a template's own tags among those for its instances."""
+    data["TagSpecifications"] = [
+        spec for spec in data["TagSpecifications"] if spec["ResourceType"] != "launch-template"
+    ]
+    return create(backend, name, description, data, tags)
+
+
+def mend():
+    LaunchTemplateBackend.create_launch_template = create_without_own_tags
+    # Moto returns the description only of a rule for an address range.
+    SecurityGroupRule.description = property(lambda rule: (rule.ip_range or rule.source_group).get("Description"))
