@@ -5,7 +5,8 @@ resource "aws_cloudformation_stack" "bucket" {
   name          = "etcd-warden-${var.name}"
   template_body = jsonencode(yamldecode(file("${path.module}/bucket.yaml")))
   parameters    = { Deployment = var.name, OldVersionDays = var.backup_old_version_days }
-  tags          = local.tags
+  # A stack's tags may not be empty.
+  tags = { for key, value in local.tags : key => value if value != "" }
 }
 
 # Any update makes a stack's outputs unknown, which would plan to replace all that names the bucket.

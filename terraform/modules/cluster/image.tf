@@ -18,9 +18,8 @@ resource "terraform_data" "amazon_linux" {
 }
 
 data "aws_ami" "own" {
-  count               = var.instance_ami_id == "" ? 0 : 1
-  include_deprecated  = true
-  allow_unsafe_filter = true
+  count              = var.instance_ami_id == "" ? 0 : 1
+  include_deprecated = true
 
   filter {
     name   = "image-id"

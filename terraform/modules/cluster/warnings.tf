@@ -36,6 +36,6 @@ check "telegraf_is_ignored" {
 check "config_file_keys_are_ignored" {
   assert {
     condition     = length(local.ignored_config_keys) == 0
-    error_message = "The module sets these keys itself, and ignores them in eco_config_file: ${join(", ", local.ignored_config_keys)}. Remove them; backup_bucket, ca and the route53_* inputs choose the store, the CA and the address."
+    error_message = "The module sets these keys itself, and ignores them in eco_config_file: ${join(", ", local.ignored_config_keys)}. Remove them; the inputs backup_bucket, restore_from and ca choose the stores and the CA."
   }
 }

@@ -1,7 +1,8 @@
-"""Mends the two answers of moto that would show as changes in a second plan."""
+"""Mends what moto gets wrong about launch templates and security groups."""
 
-from moto.ec2.models.launch_templates import LaunchTemplateBackend
+from moto.ec2.models.launch_templates import LaunchTemplateBackend, LaunchTemplateVersion
 from moto.ec2.models.security_groups import SecurityGroupRule
+from moto.ec2.utils import parse_user_data
 
 
 def create_without_own_tags(
@@ -16,5 +17,7 @@ def create_without_own_tags(
 
 def mend():
     LaunchTemplateBackend.create_launch_template = create_without_own_tags
+    # Moto parses the user data only of a first version, and then cannot launch from a later one.
+    LaunchTemplateVersion.user_data = property(lambda version: parse_user_data(str(version.data["UserData"])))
     # Moto returns the description only of a rule for an address range.
     SecurityGroupRule.description = property(lambda rule: (rule.ip_range or rule.source_group).get("Description"))

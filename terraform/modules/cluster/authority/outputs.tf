@@ -11,5 +11,5 @@ output "key" {
 
 output "trusted" {
   description = "Every trusted certificate, the signer's first."
-  value       = distinct([for pem in concat([local.signing_cert], local.made_certs, var.extra_trusted) : "${trimspace(pem)}\n"])
+  value       = distinct([for pem in concat([local.signing_cert], local.made_certs, nonsensitive(sensitive(var.extra_trusted))) : "${trimspace(pem)}\n"])
 }
