@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from bench import PACKAGE, TESTS, Root, expect_backups_to_hold, say, scenario
+from bench import PACKAGE, TESTS, Root, expect_backups_to_hold, run, say, scenario
 
 with scenario() as cloud:
     network = Root("tofu", "modules/network", name="legacy", cidr_block="127.20.0.0/16")
@@ -23,9 +23,10 @@ with scenario() as cloud:
     cloud.wait_for_members(3)
     cluster.etcdctl("put", "greeting", "the last write")
     assert cluster.read("greeting") == "the last write"
-    unverified = cluster.etcdctl("get", "greeting", "--cacert=", "--command-timeout=2s", check=False)
+    run("openssl", "req", "-x509", "-nodes", "-keyout", "other.key", "-out", "other.crt", "-subj", "/CN=other")
+    unverified = cluster.etcdctl("get", "greeting", "--cacert=other.crt", "--command-timeout=2s", check=False)
     assert unverified.returncode and "unknown authority" in unverified.stdout, unverified.stdout
-    say("three members serve a client that trusts the CA, and only that one")
+    say("three members serve a client that verifies them by the CA output")
 
     backups = cluster.outputs["backup_location"]
     cluster.destroy()
