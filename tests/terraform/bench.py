@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 
 from moto.kms.models import kms_backends
+
 from standin import api
 from standin.autoscaling import Scaler
 from standin.balancer import Balancer

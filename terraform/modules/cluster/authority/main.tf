@@ -8,6 +8,7 @@ locals {
   own_cert     = nonsensitive(var.own.cert)
   signing_cert = local.has_own ? local.own_cert : tls_self_signed_cert.this[local.labels[0]].cert_pem
   made_certs   = [for label in local.labels : tls_self_signed_cert.this[label].cert_pem if !local.has_own || var.labels != null]
+  trusted_pems = concat([local.signing_cert], local.made_certs, nonsensitive(sensitive(var.extra_trusted)))
 }
 
 resource "tls_private_key" "this" {

@@ -10,6 +10,8 @@ output "key" {
 }
 
 output "trusted" {
-  description = "Every trusted certificate, the signer's first."
-  value       = distinct([for pem in concat([local.signing_cert], local.made_certs, nonsensitive(sensitive(var.extra_trusted))) : "${trimspace(pem)}\n"])
+  description = "Every trusted certificate on its own, the signer's first."
+  value = distinct([
+    for pem in regexall("(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", join("\n", local.trusted_pems)) : "${pem}\n"
+  ])
 }

@@ -138,11 +138,11 @@ run "second_trusted" {
 run "second_signs" {
   variables {
     client_ca_labels         = ["2", "1"]
-    extra_trusted_client_cas = [run.one_ca.ca]
+    extra_trusted_client_cas = [run.second_trusted.ca]
   }
 
   assert {
-    condition     = output.ca == "${tls_locally_signed_cert.client["etcd"].ca_cert_pem}${var.extra_trusted_client_cas[0]}"
+    condition     = var.extra_trusted_client_cas[0] == "${module.client_ca.trusted[1]}${tls_locally_signed_cert.client["etcd"].ca_cert_pem}"
     error_message = "Clients must get a certificate of the new CA, and trust both."
   }
 }
@@ -150,14 +150,14 @@ run "second_signs" {
 run "an_own_ca_signs_and_others_may_be_trusted" {
   variables {
     # Any certificate and its key will do, since nothing is signed here.
-    ca                       = { cert = run.one_ca.clients_cert, key = run.one_ca.clients_key, alg = "ECDSA" }
-    extra_trusted_client_cas = [run.one_ca.ca]
+    ca                       = { cert = run.second_signs.clients_cert, key = run.second_signs.clients_key, alg = "ECDSA" }
+    extra_trusted_client_cas = [run.second_signs.ca]
     eco_require_client_certs = false
   }
 
   assert {
     condition     = output.ca == "${var.ca.cert}${var.extra_trusted_client_cas[0]}" && local.bundle_files["client-ca.key"] == var.ca.key
-    error_message = "Just these two must be trusted, and the own one sign."
+    error_message = "Just these must be trusted, and the own one sign."
   }
 }
 
@@ -165,7 +165,7 @@ run "one_ca_may_not_serve_clients_and_peers" {
   command = plan
 
   variables {
-    extra_trusted_peer_cas = [run.one_ca.ca]
+    extra_trusted_peer_cas = [run.an_own_ca_signs_and_others_may_be_trusted.ca]
   }
 
   expect_failures = [aws_s3_object.bundle]
