@@ -1,5 +1,6 @@
 """One instance's metadata service, which speaks IMDSv2 only."""
 
+import contextlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -38,8 +39,10 @@ def serve(launch):
             self.send_response_only(status)
             self.send_header(TTL_HEADER, self.headers.get(TTL_HEADER, "0"))
             self.send_header("Content-Length", str(len(text)))
-            self.end_headers()
-            self.wfile.write(text.encode())
+            # On a busy machine, the caller may have given up.
+            with contextlib.suppress(ConnectionError):
+                self.end_headers()
+                self.wfile.write(text.encode())
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
