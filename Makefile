@@ -7,9 +7,11 @@ SEEDS ?= 0..100000
 .SHELLFLAGS := -ec
 .ONESHELL:
 .SILENT:
-.PHONY: dev build package test test-package lint soak simulate
+.PHONY: dev build package test test-package test-terraform test-deployment lint soak simulate
 
 PROTOC = PROTOC=$$(scripts/setup protoc); export PROTOC
+# The tests' own binary spares a second build.
+TEST_BINARY = $(PROTOC); cargo test --locked --no-run; binary=$${CARGO_TARGET_DIR:-target}/debug/etcd-warden
 
 # Three members on this machine. Leaves out the EC2 and Auto Scaling crates, which are most of the build.
 dev:
@@ -31,11 +33,18 @@ test:
 	scripts/test 3.6 ::alone:: --show-output
 	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_ with_auth::a_majority; done
 
-# The unit and both packages, under a real systemd. The tests' own binary spares a second build.
+# The unit and both packages, under a real systemd.
 test-package:
-	$(PROTOC)
-	cargo test --locked --no-run
-	tests/package/run "$${CARGO_TARGET_DIR:-target}/debug/etcd-warden"
+	$(TEST_BINARY)
+	tests/package/run "$$binary"
+
+test-terraform:
+	scripts/terraform-check
+
+# The modules applied to moto, with real supervisors as the instances.
+test-deployment:
+	$(TEST_BINARY)
+	scripts/terraform-moto "$$binary" $(SCENARIOS)
 
 lint:
 	$(PROTOC)
