@@ -94,6 +94,7 @@ pub struct Instance {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "aws"), allow(dead_code, reason = "only a group has hooks"))]
 pub enum Lifecycle {
     Settled,
     /// The group is launching or replacing it, or is about to.
@@ -103,6 +104,7 @@ pub enum Lifecycle {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(not(feature = "aws"), allow(dead_code, reason = "only a group has hooks"))]
 pub enum Hook {
     Launch,
     Terminate,
