@@ -7,7 +7,7 @@ SEEDS ?= 0..100000
 .SHELLFLAGS := -ec
 .ONESHELL:
 .SILENT:
-.PHONY: dev build package test test-package test-terraform test-deployment lint soak simulate
+.PHONY: dev build package test test-versions test-package test-terraform test-deployment lint soak simulate
 
 PROTOC = PROTOC=$$(scripts/setup protoc); export PROTOC
 # The tests' own binary spares a second build.
@@ -27,10 +27,13 @@ package:
 	binary=$$(scripts/build-portable)
 	scripts/package "$$binary" dist
 
-# Everything on etcd 3.6, then the life cycle on 3.5 and 3.7.
+# Everything, on etcd 3.6.
 test:
 	scripts/test 3.6 --skip ::alone::
 	scripts/test 3.6 ::alone:: --show-output
+
+# The life cycle on the other versions of etcd.
+test-versions:
 	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_ with_auth::a_majority; done
 
 # The unit and both packages, under a real systemd.

@@ -70,9 +70,12 @@ mod alone {
         let (before, clients) = (site.healthy().await, Clients::start_several(&site, 3));
         for old in site.nodes.clone() {
             let new = site.add_node(None).await;
+            // The group registers an instance with the load balancer only after the launch hook.
+            site.addresses.lock().unwrap().retain(|address| *address != new.address);
             site.start(&new);
             reaches(&site, &new, "InService").await;
             assert!(new.is_ready().await, "the launch hook was completed too soon");
+            site.addresses.lock().unwrap().push(new.address.clone());
             terminate_through_hook(&mut site, &[old]).await;
         }
         assert_eq!(site.healthy().await, before);
