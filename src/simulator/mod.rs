@@ -123,6 +123,7 @@ fn seeds_that_found_bugs() {
         699_950, // two nodes each waited for the other's repair
         456_847, // a node's own copy kept it out of a deployment that had moved to it
         618_343, // a survivor's silence in one recovery counted in the next
+        134_094, // a host moved and was wiped, and a repair had put its old address back
     ];
     let mut summary = Summary::default();
     seeds.into_iter().for_each(|seed| summary.run(seed));

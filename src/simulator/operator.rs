@@ -85,6 +85,7 @@ impl World {
                 let unsure = !self.cloud.aws && !host.is_alive()
                     || matches!(waits, Some(Wait::Mount { .. } | Wait::OutOfScope { .. }))
                     || cluster.member(id).is_some_and(|member| member.boot.is_none())
+                    || cluster.member(id).is_some_and(|member| member.seat.endpoint != endpoint(host.address))
                     || peer.address != host.address;
                 let runs = host.etcd.is_some_and(|etcd| self.id(etcd.data) == id);
                 unsure && !runs && (peer.destroyed || !peer.started || !host.is_alive())
