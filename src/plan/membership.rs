@@ -295,10 +295,11 @@ impl Membership<'_> {
         }
         if let Some(listed) = self.list.member(me.id).filter(|listed| !me.seat.endpoint.is_peer_url(&listed.peer_url)) {
             // On some versions, updating a learner promotes it behind the record's back.
-            return if listed.learner {
-                now.retire(self.record, "it moved while it was a learner")
-            } else {
-                self.ask(Change::UpdatePeerUrl(me.id))
+            return match me.role {
+                _ if !listed.learner => self.ask(Change::UpdatePeerUrl(me.id)),
+                // A promotion may still take effect, and the quorum would then need this member.
+                Role::Promoting => self.ask(Change::Promote(me.id)),
+                _ => now.retire(self.record, "it moved while it was a learner"),
             };
         }
         if let Some(failure) = now.memory.etcd_failure().filter(|_| now.seen.running.is_none()) {

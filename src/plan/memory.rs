@@ -34,6 +34,8 @@ pub(super) enum Condition {
     Forgotten(String),
     /// The node runs, but its report is not in our store.
     Unshared(String),
+    /// The record needs repair, and the cloud answers.
+    Doubt,
     /// The record has stood at this sequence number.
     RecordAt(u64),
     /// Since this generation ended, the node's report has stood at this progress. A restart is no progress.
@@ -261,6 +263,7 @@ fn conditions(now: &Situation) -> Vec<Condition> {
         conditions
             .extend(seen.live.keys().filter(|name| now.fresh_report(name).is_none()).cloned().map(Condition::Unshared));
     }
+    conditions.extend((matches!(now.standing, Standing::Doubted(_)) && seen.fleet.is_ok()).then_some(Condition::Doubt));
     let Standing::Trusted(store, record) = &now.standing else { return conditions };
     conditions.push(Condition::RecordAt(record.sequence));
     if record.phase != Phase::Active {

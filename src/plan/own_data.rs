@@ -39,7 +39,13 @@ pub(super) fn look_after(now: &Situation) -> Rule {
 }
 
 fn may_run(now: &Situation, record: &Record) -> bool {
+    // A stored record may be too old to act on, and still show that a later generation was committed.
+    let stored = now.seen.store.as_ref().ok().and_then(|store| store.record.valid());
+    let has_ended = stored.is_some_and(|stored| {
+        stored.deployment == record.deployment && stored.generation_number() > record.generation_number()
+    });
     record.phase == Phase::Active
+        && !has_ended
         && now.data().is_some_and(|data| !data.provisional)
         && record.cluster.as_ref().is_some_and(|cluster| now.own_member(cluster).is_some())
 }

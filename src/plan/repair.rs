@@ -10,6 +10,7 @@ use crate::cluster::{Cluster, EventKind, Holding, Phase, Record, Report, majorit
 
 /// A node that has just started needs a moment to write its first report.
 const UNSHARED_FOR: Duration = Duration::from_secs(10);
+const STALE_LIST_FOR: Duration = Duration::from_secs(10);
 
 pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
     let reported = all_reports(now.seen, store).filter_map(Report::generation);
@@ -54,6 +55,13 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
         Err(error) => return wait(Wait::Cloud(error.clone())),
     };
     hear_from_all(now, fleet)?;
+    // A node that has seen a newer record may be missing from the list only because that is stale.
+    let is_unlisted_holder = |report: &&Report| report.sequence > newest && fleet.instance(&report.name).is_none();
+    if let Some(node) = all_reports(now.seen, store).find(is_unlisted_holder)
+        && now.memory.held(&Condition::Doubt) < STALE_LIST_FOR
+    {
+        return wait(Wait::Repair { by: node.name.clone() });
+    }
     // One that serves knows best, unless it is itself waiting for our newer copy.
     if let Some(node) = now.seen.live.values().find(|report| report.serving && report.sequence >= newest) {
         return wait(Wait::Repair { by: node.name.clone() });
