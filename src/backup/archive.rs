@@ -1,26 +1,24 @@
-//! A stored snapshot: a zstd skippable frame with our header, then etcd's snapshot file, compressed.
+//! A stored snapshot: our header, etcd's snapshot file in one zstd frame, and a skippable frame with that one's SHA-256.
 //!
-//! `zstd -d` skips the header and gives that file: the database, followed by its SHA-256.
+//! `zstd -d` skips the first and the last, and gives that file: the database, followed by its own SHA-256.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
 
-use super::Damaged;
+use super::damaged;
+use super::header::{self, HASH_SIZE, fill, read_array};
 use crate::cluster::SnapshotName;
-use crate::cluster::format::{self, DecodeError};
+use crate::cluster::format::Versioned;
 use crate::durable::blocking;
 use crate::store::Chunks;
 
-const SKIPPABLE_FRAME: [u8; 4] = 0x184D_2A57_u32.to_le_bytes();
-const HASH_SIZE: usize = 32;
-const LARGEST_HEADER: usize = 64 << 10;
 const CHUNK_SIZE: usize = 1 << 20;
 const LEVEL: i32 = 1;
 
@@ -29,11 +27,12 @@ struct Header {
     /// What it was stored as, so that no file passes for another's data.
     name: SnapshotName,
     database_size: u64,
+    /// It ends with the frame's SHA-256. Some bits of a zstd frame can be flipped without changing what it holds.
+    #[serde(default)]
+    sealed: bool,
 }
 
-fn damaged(why: impl ToString) -> anyhow::Error {
-    Damaged(why.to_string()).into()
-}
+impl Versioned for Header {}
 
 /// A database's size is a multiple of 512, so etcd's tools tell by the remainder whether the hash follows.
 pub fn has_hash(file_size: u64) -> bool {
@@ -47,6 +46,14 @@ pub fn check_hash(snapshot: &Path) -> Result<()> {
         return Err(damaged("the database does not match its SHA-256"));
     }
     Ok(())
+}
+
+/// Makes a bare database a snapshot file.
+pub fn append_hash(database: &Path) -> Result<()> {
+    let mut file = File::options().read(true).append(true).open(database)?;
+    let size = file.metadata()?.len();
+    let hash = copy_hashing(&mut file, size, &mut io::sink())?;
+    Ok(file.write_all(&hash)?)
 }
 
 /// Packs a database file. If etcd's hash follows it, that is checked before the stream ends.
@@ -64,18 +71,18 @@ fn write(database: &Path, name: SnapshotName, mut output: impl Write) -> Result<
     let mut file = File::open(database)?;
     let file_size = file.metadata()?.len();
     let database_size = if has_hash(file_size) { file_size - HASH_SIZE as u64 } else { file_size };
-    let header = format::encode(&Header { name, database_size })?;
-    let length = u32::try_from(header.len() + HASH_SIZE)?.to_le_bytes();
-    output.write_all(&[&SKIPPABLE_FRAME, &length, header.as_slice(), &Sha256::digest(&header)].concat())?;
+    output.write_all(&header::encode(&Header { name, database_size, sealed: true })?)?;
 
-    let mut encoder = zstd::Encoder::new(output, LEVEL)?;
+    let mut encoder = zstd::Encoder::new(Hashed(output, Sha256::new()), LEVEL)?;
     encoder.include_checksum(true)?;
     let hash = copy_hashing(&mut file, database_size, &mut encoder)?;
     if has_hash(file_size) && read_array(&mut file)? != hash {
         return Err(damaged("the database does not match its SHA-256"));
     }
     encoder.write_all(&hash)?;
-    Ok(encoder.finish()?.flush()?)
+    let Hashed(mut output, frame) = encoder.finish()?;
+    output.write_all(&header::skippable(&frame.finalize())?)?;
+    Ok(output.flush()?)
 }
 
 /// Checks every byte while it writes etcd's snapshot file to `output`. Only a fault in the bytes is `Damaged`.
@@ -95,47 +102,24 @@ pub async fn unpack(mut chunks: Chunks, name: &SnapshotName, output: impl Write 
     fed.and(read)
 }
 
-fn read(mut input: impl Read, name: &SnapshotName, mut output: impl Write) -> Result<()> {
-    let magic: [u8; 4] = read_array(&mut input)?;
-    let length = u32::from_le_bytes(read_array(&mut input)?) as usize;
-    if magic != SKIPPABLE_FRAME || !(HASH_SIZE..=LARGEST_HEADER).contains(&length) {
-        return Err(damaged("it does not start with a snapshot's header"));
-    }
-    let mut header = Vec::new();
-    if copy_hashing(&mut input, (length - HASH_SIZE) as u64, &mut header)? != read_array(&mut input)? {
-        return Err(damaged("its header does not match its SHA-256"));
-    }
-    let header: Header = match format::decode(&header) {
-        Err(error @ DecodeError::Newer(_)) => bail!(error),
-        other => other.map_err(damaged)?,
-    };
-    if header.name != *name {
-        return Err(damaged(format!("it holds {}", header.name)));
-    }
+fn read(mut input: impl BufRead, name: &SnapshotName, mut output: impl Write) -> Result<()> {
+    let header: Header = header::read(&mut input)?;
+    ensure!(header.name == *name, damaged(format!("it holds {}", header.name)));
 
-    let mut decoder = zstd::Decoder::new(input)?;
+    let mut decoder = zstd::Decoder::with_buffer(Hashed(input, Sha256::new()))?.single_frame();
     let hash = copy_hashing(&mut decoder, header.database_size, &mut output)?;
-    if hash != read_array(&mut decoder)? || decoder.read(&mut [0]).map_err(damaged)? != 0 {
-        return Err(damaged("its database does not match its SHA-256"));
-    }
+    let is_whole = hash == read_array(&mut decoder)? && decoder.read(&mut [0]).map_err(damaged)? == 0;
+    ensure!(is_whole, damaged("its database does not match its SHA-256"));
+
+    let Hashed(input, frame) = decoder.finish();
+    let (seal, mut rest) = (if header.sealed { header::skippable(&frame.finalize())? } else { Vec::new() }, Vec::new());
+    input.take(seal.len() as u64 + 1).read_to_end(&mut rest)?;
+    ensure!(rest == seal, damaged("it does not end with its SHA-256"));
     output.write_all(&hash).and_then(|()| output.flush()).context("cannot write the snapshot")
 }
 
-fn fill(input: &mut impl Read, buffer: &mut [u8]) -> Result<()> {
-    input.read_exact(buffer).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => damaged("it is cut short"),
-        _ if error.raw_os_error().is_some() => error.into(),
-        _ => damaged(error),
-    })
-}
-
-fn read_array<const N: usize>(input: &mut impl Read) -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    fill(input, &mut bytes).map(|()| bytes)
-}
-
 fn copy_hashing(input: &mut impl Read, mut size: u64, output: &mut impl Write) -> Result<[u8; HASH_SIZE]> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; CHUNK_SIZE]);
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; size.min(CHUNK_SIZE as u64) as usize]);
     while size > 0 {
         let chunk = &mut buffer[..size.min(CHUNK_SIZE as u64) as usize];
         fill(input, chunk)?;
@@ -144,6 +128,41 @@ fn copy_hashing(input: &mut impl Read, mut size: u64, output: &mut impl Write) -
         size -= chunk.len() as u64;
     }
     Ok(hasher.finalize().into())
+}
+
+/// Hashes what passes through it.
+struct Hashed<T>(T, Sha256);
+
+impl<T: Write> Write for Hashed<T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|written| self.1.update(&bytes[..*written]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+impl<T: BufRead> Read for Hashed<T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|read| self.1.update(&buffer[..*read]))
+    }
+}
+
+impl<T: BufRead> BufRead for Hashed<T> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.0.fill_buf()
+    }
+
+    fn consume(&mut self, amount: usize) {
+        // What is consumed is in the buffer, so this reads nothing.
+        if amount > 0
+            && let Ok(buffered) = self.0.fill_buf()
+        {
+            self.1.update(&buffered[..amount]);
+        }
+        self.0.consume(amount);
+    }
 }
 
 struct Pipe(mpsc::Sender<Vec<u8>>);
@@ -160,12 +179,24 @@ impl Write for Pipe {
 
 struct Drain(mpsc::Receiver<Vec<u8>>, io::Cursor<Vec<u8>>);
 
-impl Read for Drain {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.1.position() == self.1.get_ref().len() as u64 {
-            let Some(chunk) = self.0.blocking_recv() else { return Ok(0) };
+impl BufRead for Drain {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.1.fill_buf()?.is_empty()
+            && let Some(chunk) = self.0.blocking_recv()
+        {
             self.1 = io::Cursor::new(chunk);
         }
+        self.1.fill_buf()
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.1.consume(amount);
+    }
+}
+
+impl Read for Drain {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?;
         self.1.read(buffer)
     }
 }
@@ -173,6 +204,8 @@ impl Read for Drain {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backup::Damaged;
+    use crate::backup::header::tests::{assert_a_newer_format_is_refused, assert_all_damage_is_found};
 
     fn name(revision: i64) -> SnapshotName {
         format!("000001-0000000000000001/snapshots/20261225T101112.000Z_r{revision}_u2_a.db.zst").parse().unwrap()
@@ -190,18 +223,12 @@ mod tests {
     }
 
     #[test]
-    fn no_cut_and_no_flipped_byte_yields_other_data() {
+    fn every_cut_and_flipped_bit_is_damage() {
         let archive = packed(&database()).unwrap();
         let mut whole = Vec::new();
         read(archive.as_slice(), &name(5), &mut whole).unwrap();
         assert_eq!(whole, [database(), Sha256::digest(database()).to_vec()].concat());
-
-        for at in 0..archive.len() {
-            assert!(read(&archive[..at], &name(5), io::sink()).unwrap_err().is::<Damaged>(), "cut at {at}");
-            let mut flipped = archive.clone();
-            flipped[at] ^= 0xff;
-            assert!(read(flipped.as_slice(), &name(5), io::sink()).unwrap_err().is::<Damaged>(), "flipped at {at}");
-        }
+        assert_all_damage_is_found(&archive, |bytes| read(bytes, &name(5), io::sink()));
     }
 
     #[test]
@@ -217,12 +244,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_but_not_damaged() {
-        let header = br#"{"format": 2}"#;
-        let archive =
-            [&SKIPPABLE_FRAME, &(header.len() as u32 + 32).to_le_bytes(), header.as_slice(), &Sha256::digest(header)]
-                .concat();
-        let error = read(archive.as_slice(), &name(5), io::sink()).unwrap_err();
-        assert!(!error.is::<Damaged>() && error.to_string().contains("upgrade etcd-warden"), "{error}");
+        assert_a_newer_format_is_refused(|bytes| read(bytes, &name(5), io::sink()));
     }
 
     #[tokio::test]

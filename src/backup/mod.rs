@@ -1,13 +1,32 @@
-//! Snapshots: their format, making them, and building a data directory from one. Retention is in `plan`.
+//! Backups: snapshots and the journal, making them, and building a data directory from them. Retention is in `plan`.
 
 mod archive;
+mod drill;
+mod header;
+pub mod journal;
+pub mod prefix;
 mod restore;
 mod snapshot;
 
-pub use restore::{Builder, fetch, verify};
+use std::io;
+
+pub use drill::Drill;
+pub use restore::{Builder, export, verify};
 pub use snapshot::{Uploader, capture, check_data, check_file};
 
 /// Marks an error that lies in the data itself, so that trying again would not help.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Damaged(pub String);
+
+fn damaged(why: impl ToString) -> anyhow::Error {
+    Damaged(why.to_string()).into()
+}
+
+/// For an error from reading a database. Only what the system refuses is no fault of the file's.
+fn blame_the_file(error: anyhow::Error) -> anyhow::Error {
+    let is_hosts_fault = error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.raw_os_error().is_some() && error.kind() != io::ErrorKind::NotFound);
+    if is_hosts_fault { error } else { damaged(format!("{error:#}")) }
+}

@@ -1,22 +1,22 @@
-//! From a stored snapshot to the data directory of a new generation's founder.
+//! From a backup to a database file, and to the data directory of a new generation's founder.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::snapshot::facts_of;
-use super::{Damaged, archive};
-use crate::cluster::{Generation, OwnData, Seat, SnapshotName};
+use super::{Damaged, archive, journal};
+use crate::cluster::{Backup, Generation, OwnData, Seat, SnapshotName};
 use crate::config::{Acl, CLIENT_SECTION};
-use crate::durable::{create_dir, require_room};
+use crate::durable::{blocking, create_dir, require_room};
 use crate::etcd::{Client, NoPasswordUsers, PrivateEtcd, Programs, Startup, declare_users};
 use crate::plan::access::Access;
 use crate::store::Ledger;
 
 /// Writes etcd's snapshot file to `output`, and checks it on the way.
-pub async fn fetch(ledger: &Ledger, name: &SnapshotName, output: impl Write + Send + 'static) -> Result<()> {
+async fn fetch(ledger: &Ledger, name: &SnapshotName, output: impl Write + Send + 'static) -> Result<()> {
     let chunks = ledger
         .store
         .download(&name.key())
@@ -25,8 +25,36 @@ pub async fn fetch(ledger: &Ledger, name: &SnapshotName, output: impl Write + Se
     archive::unpack(chunks, name, output).await.with_context(|| format!("cannot use the snapshot {name}"))
 }
 
-pub async fn verify(ledger: &Ledger, name: &SnapshotName) -> Result<()> {
-    fetch(ledger, name, io::sink()).await
+/// Checks every stored byte that a restore would use.
+pub async fn verify(ledger: &Ledger, backup: &Backup) -> Result<()> {
+    fetch(ledger, &backup.snapshot, io::sink()).await?;
+    journal::read(ledger, backup).await?.verify().await
+}
+
+/// Fills an empty file with what `etcdutl snapshot restore` takes.
+pub async fn export(ledger: &Ledger, backup: &Backup, output: &Path) -> Result<()> {
+    fetch(ledger, &backup.snapshot, File::create(output)?).await?;
+    journal::replay(ledger, backup, output).await?;
+    let output = output.to_owned();
+    if backup.replay_to.is_some() { blocking(move || archive::append_hash(&output)).await } else { Ok(()) }
+}
+
+/// The backup's database, in `scratch`.
+pub(super) async fn assemble(ledger: &Ledger, backup: &Backup, scratch: &Path) -> Result<PathBuf> {
+    let database = scratch.join("snapshot.db");
+    fetch(ledger, &backup.snapshot, CarefulFile(File::create(&database)?, scratch.to_owned())).await?;
+    journal::replay(ledger, backup, &database).await.map(|()| database)
+}
+
+/// That, checked page by page, with room for `etcdutl` to restore it.
+pub(super) async fn prepare(programs: &Programs, ledger: &Ledger, backup: &Backup, scratch: &Path) -> Result<PathBuf> {
+    let database = assemble(ledger, backup, scratch).await?;
+    require_room(scratch, database.metadata()?.len() + NEW_LOG_SIZE)?;
+    // The checksums show only that the file is what was uploaded, not that it was sound then.
+    if let Some(damage) = programs.find_damage(&database).await? {
+        bail!(Damaged(format!("cannot use the snapshot {}: {damage}", backup.snapshot)));
+    }
+    Ok(database)
 }
 
 /// What etcd allocates for the log of a new data directory.
@@ -54,20 +82,22 @@ pub struct Builder<'a> {
     pub first_revision: i64,
     pub acl: Option<&'a Acl>,
     pub access: &'a Access,
+    pub quota: u64,
 }
 
 impl Builder<'_> {
     /// Builds a one-member data directory in scratch space, and proves that etcd serves it at the first revision.
-    pub async fn build(&self, source: Option<(&Ledger, &SnapshotName)>) -> Result<(PathBuf, OwnData)> {
+    pub async fn build(&self, source: Option<(&Ledger, &Backup)>) -> Result<(PathBuf, OwnData)> {
         let data_dir = self.scratch.join("founder");
         match source {
-            Some((ledger, name)) => self.restore(ledger, name, &data_dir).await?,
+            Some((ledger, backup)) => self.restore(ledger, backup, &data_dir).await?,
             None => create_dir(&data_dir, 0o700)?,
         }
         let started =
             PrivateEtcd::start(self.programs, &data_dir, Startup::Founder(self.founder, self.generation)).await?;
         let etcd = started.map_err(|ending| anyhow!("on the new data directory, {ending}"))?;
         etcd.client.clear_alarms().await?;
+        self.make_room(&etcd.client).await?;
         self.let_in(&etcd.client).await?;
         let status = etcd.client.status().await?;
         etcd.stop().await;
@@ -95,16 +125,18 @@ impl Builder<'_> {
         }
     }
 
-    async fn restore(&self, ledger: &Ledger, name: &SnapshotName, data_dir: &Path) -> Result<()> {
-        let snapshot = self.scratch.join("snapshot.db");
-        fetch(ledger, name, CarefulFile(File::create(&snapshot)?, self.scratch.to_owned())).await?;
-        require_room(self.scratch, snapshot.metadata()?.len() + NEW_LOG_SIZE)?;
-        let bump = self.first_revision.saturating_sub(facts_of(&snapshot).await?.last_key_revision).max(1);
-        // The checksums show only that the file is what was uploaded, not that it was sound then.
-        if let Some(damage) = self.programs.find_damage(&snapshot).await? {
-            bail!(Damaged(format!("cannot use the snapshot {name}: {damage}")));
+    /// The journal has no compactions, so a replay may outgrow a quota that the cluster never reached.
+    async fn make_room(&self, etcd: &Client) -> Result<()> {
+        if etcd.status().await?.probe.database_size.unsigned_abs() < self.quota / 10 * 9 {
+            return Ok(());
         }
-        self.programs.restore(&snapshot, data_dir, self.founder, self.generation, bump).await?;
-        Ok(fs::remove_file(snapshot)?)
+        etcd.compact(self.first_revision).await?;
+        etcd.defragment().await
+    }
+
+    async fn restore(&self, ledger: &Ledger, backup: &Backup, data_dir: &Path) -> Result<()> {
+        let database = prepare(self.programs, ledger, backup, self.scratch).await?;
+        let bump = self.first_revision.saturating_sub(facts_of(&database).await?.last_key_revision).max(1);
+        self.programs.restore(&database, data_dir, self.founder, self.generation, Some(bump)).await
     }
 }

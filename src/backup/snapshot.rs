@@ -1,12 +1,12 @@
 //! Making snapshots: of a running member, of a stopped member's files, or of a database file.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
-use super::{Damaged, archive, verify};
+use super::{Damaged, archive, blame_the_file, verify};
 use crate::cluster::{Generation, Position, SnapshotName};
 use crate::durable::{blocking, require_room};
 use crate::etcd::{Client, DataDir, DatabaseFacts, PrivateEtcd, Programs, Startup, copy_member, database_in};
@@ -20,14 +20,7 @@ pub struct Uploader<'a> {
 
 pub(super) async fn facts_of(database: &Path) -> Result<DatabaseFacts> {
     let database = database.to_owned();
-    // Only what the system refuses is no fault of the file's.
-    let is_hosts_fault = |error: &anyhow::Error| {
-        error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.raw_os_error().is_some() && error.kind() != io::ErrorKind::NotFound)
-    };
-    let read = blocking(move || DatabaseFacts::read(&database)).await;
-    read.map_err(|error| if is_hosts_fault(&error) { error } else { Damaged(format!("{error:#}")).into() })
+    blocking(move || DatabaseFacts::read(&database)).await.map_err(blame_the_file)
 }
 
 /// Checks a file from `etcdctl snapshot save` as far as that can be done without etcd.
@@ -97,7 +90,7 @@ impl Uploader<'_> {
     async fn store_has(&self, position: Position) -> Result<bool> {
         let catalog = self.ledger.catalog().await?;
         for snapshot in catalog.of(self.generation).take_while(|snapshot| snapshot.name.position >= position) {
-            match verify(self.ledger, &snapshot.name).await {
+            match verify(self.ledger, &snapshot.name.clone().into()).await {
                 Err(error) if error.is::<Damaged>() => {}
                 other => return other.map(|()| true),
             }
@@ -117,11 +110,22 @@ async fn apply_log(programs: &Programs, data_dir: &Path, scratch: &Path) -> Resu
         return Ok(Some("there is no log".to_owned()));
     }
     match PrivateEtcd::start(programs, scratch, Startup::Copy).await? {
-        Ok(etcd) => etcd.stop().await,
-        Err(ending) if ending.may_be_the_data() => return Ok(Some(ending.to_string())),
+        Ok(etcd) => stop_unchanged(etcd, scratch).await.map(|()| None),
+        Err(ending) if ending.may_be_the_data() => Ok(Some(ending.to_string())),
         Err(ending) => bail!("on a private copy, {ending}"),
     }
-    Ok(None)
+}
+
+/// A lease that expired on the copy would make a revision that the cluster never had, and the journal's would be lost.
+async fn stop_unchanged(etcd: PrivateEtcd, data_dir: &Path) -> Result<()> {
+    /// The shortest lease, and the election timeout that a new leader adds to each.
+    const SOONEST_EXPIRY: Duration = Duration::from_secs(3);
+    let (revision, was_seen_late) = (etcd.revision, etcd.led_unseen >= SOONEST_EXPIRY);
+    etcd.stop().await;
+    let facts = facts_of(&database_in(data_dir)).await?;
+    let is_in_doubt = facts.ends_with_a_delete && (was_seen_late || facts.position.revision != revision);
+    ensure!(!is_in_doubt, "a lease may have expired on the private copy, since this host is so slow");
+    Ok(())
 }
 
 /// Fails with `Damaged` if etcd refuses a private copy of the data, though it runs on an empty directory.

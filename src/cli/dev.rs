@@ -14,7 +14,7 @@ use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::output::{note, show};
+use super::output::{note, quoted, show};
 use crate::cluster::{Endpoint, Ports};
 use crate::etcd::{Programs, bound_to_us};
 use crate::http::{Peers, Status};
@@ -153,15 +153,9 @@ async fn until_healthy(nodes: &[DevNode]) -> Result<Vec<Status>> {
     }
 }
 
-/// Quotes a path for a shell, if it needs that.
-fn quoted(path: &Path) -> String {
-    let text = path.display().to_string();
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
 fn instructions(nodes: &[DevNode], statuses: &[Status], programs: &Programs) -> String {
     let endpoints: Vec<String> = nodes.iter().map(|node| node.endpoint.authority(node.endpoint.ports.client)).collect();
+    let quoted = |path: &Path| quoted(path.as_os_str().as_encoded_bytes());
     let etcdctl = format!("{} --endpoints {}", quoted(&programs.etcdctl()), endpoints.join(","));
     let warden = quoted(&std::env::current_exe().unwrap_or_else(|_| "etcd-warden".into()));
     let (Some(node), Some(status)) = (nodes.last(), statuses.last()) else { return String::new() };

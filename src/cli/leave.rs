@@ -55,7 +55,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         format!("Voters afterwards: {rest}, of which {} may fail.", rest.saturating_sub(majority(rest))),
         format!("It stays out, also across restarts, until `etcd-warden leave --cancel {name}`."),
     ];
-    if !arguments.confirmation.agreed(&plan, &record)? {
+    if !arguments.confirmation.agreed(&plan, &record).await? {
         return Ok(());
     }
     deployment.change(&record, |operator, record| operator.dismiss(record, &name)).await?;

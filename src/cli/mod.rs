@@ -4,13 +4,16 @@ mod cert;
 mod config;
 mod dev;
 mod history;
+mod journal;
 mod leave;
 mod operator;
 mod output;
 mod pause;
+mod point;
 mod recover;
 mod reference;
 mod restore;
+mod restore_prefix;
 mod run;
 mod snapshot;
 mod status;
@@ -52,7 +55,10 @@ enum Command {
     /// Work with backups
     #[command(subcommand)]
     Snapshot(snapshot::Command),
-    /// Roll the whole cluster to a snapshot
+    /// Look into the journal of all writes
+    #[command(subcommand)]
+    Journal(journal::Command),
+    /// Roll the whole cluster, or one prefix, back to a moment or a snapshot
     Restore(restore::Arguments),
     /// Declare hosts gone for good, or release a manual recovery
     Recover(recover::Arguments),
@@ -94,6 +100,15 @@ fn wrong_call(error: anyhow::Error) -> anyhow::Error {
     Mistake(error).into()
 }
 
+/// Returning, instead of dying, deletes any half-written copy of the database.
+async fn interruptibly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut signals = crate::supervisor::Signals::install()?;
+    tokio::select! {
+    result = work => result,
+    _ = signals.next_is_stop() => Err(anyhow::anyhow!("interrupted")),
+    }
+}
+
 /// Runs the `etcd-warden` command with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -120,7 +135,8 @@ async fn dispatch(command: Command) -> Result<()> {
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Status(arguments) => status::run(arguments).await,
         Command::Config(command) => config::run(command),
-        Command::Snapshot(command) => snapshot::run(command).await,
+        Command::Snapshot(command) => interruptibly(snapshot::run(command)).await,
+        Command::Journal(command) => journal::run(command).await,
         Command::Restore(arguments) => restore::run(arguments).await,
         Command::Recover(arguments) => recover::run(arguments).await,
         Command::Pause(file) => pause::run(&file, true).await,

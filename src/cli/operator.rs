@@ -11,6 +11,7 @@ use super::{ConfigFile, wrong_call};
 use crate::cluster::{Endpoint, Record, Report, Scope};
 use crate::config::{Config, Provider};
 use crate::discovery;
+use crate::durable::blocking;
 use crate::etcd::Dialer;
 use crate::pki::Caller;
 use crate::plan::{StoreView, operator::Operator};
@@ -33,7 +34,7 @@ pub struct Confirmation {
 
 impl Confirmation {
     /// Prints the plan, and returns whether to go on.
-    pub fn agreed(&self, plan: &[String], record: &Record) -> Result<bool> {
+    pub async fn agreed(&self, plan: &[String], record: &Record) -> Result<bool> {
         show(plan.join("\n"))?;
         if self.dry_run {
             note("This was a dry run: nothing has changed.");
@@ -42,8 +43,8 @@ impl Confirmation {
         if !self.yes {
             let name = &record.scope.name;
             note(format_args!("Type the deployment's name, {name}, to go on:"));
-            let mut typed = String::new();
-            std::io::stdin().read_line(&mut typed).context("cannot read the answer")?;
+            let read = blocking(|| Ok(std::io::stdin().lines().next().transpose()?.unwrap_or_default()));
+            let typed = read.await.context("cannot read the answer")?;
             if typed.trim() != name {
                 return Err(wrong_call(anyhow!("nothing has changed: type {name} to confirm, or pass --yes")));
             }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -39,6 +40,38 @@ pub fn time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
 
+/// A key is any bytes, and must not be able to steer the terminal.
+pub fn key(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if c.is_control() || c == '\\' {
+                text.extend(c.encode_utf8(&mut [0; 4]).as_bytes().escape_ascii().map(char::from))
+            } else {
+                text.push(c)
+            }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+/// As one word of a shell's command line.
+pub fn quoted(word: &[u8]) -> String {
+    let text = key(word);
+    match text.contains('\\') {
+        _ if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) => text,
+        true => format!("$'{}'", text.replace('\'', "\\'")),
+        false => format!("'{}'", text.replace('\'', "'\\''")),
+    }
+}
+
+/// A private folder for a copy of the database.
+pub fn scratch() -> Result<tempfile::TempDir> {
+    let folder = tempfile::Builder::new().permissions(std::fs::Permissions::from_mode(0o700)).tempdir();
+    folder.context("cannot create a temporary folder; set TMPDIR")
+}
+
 /// Says each new stage of a long piece of work, and now and then that the last one goes on.
 #[derive(Default)]
 pub struct Progress {
@@ -63,6 +96,15 @@ impl Progress {
         }
     }
 
+    /// Says nothing unless the work takes a while.
+    pub async fn quietly<T>(stage: &str, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        match tokio::time::timeout(Duration::from_secs(2), &mut work).await {
+            Ok(result) => result,
+            Err(_) => Progress::during(stage, work).await,
+        }
+    }
+
     pub async fn during<T>(stage: &str, work: impl Future<Output = T>) -> T {
         let mut progress = Progress::default();
         let mut work = std::pin::pin!(work);
@@ -71,6 +113,21 @@ impl Progress {
             if let Ok(result) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
                 return result;
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_key_is_shown_and_quoted_as_text() {
+        assert_eq!(key(b"/a\x1b[2J\n\xff\\\xc3\xbc"), r"/a\x1b[2J\n\xff\\ü");
+        for word in [&b"/plain"[..], b"", b"it's $(a b)", b"\xff'\n\\"] {
+            let printed =
+                std::process::Command::new("bash").args(["-c", &format!("printf %s {}", quoted(word))]).output();
+            assert_eq!(printed.unwrap().stdout, word);
         }
     }
 }

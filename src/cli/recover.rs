@@ -43,7 +43,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let answering = who_answers().await?;
     let command = Recover { gone: &arguments.gone, answering: &answering, move_to };
     let planned = operator().recover(record, &command).map_err(anyhow::Error::msg)?;
-    if !arguments.confirmation.agreed(&describe(&view, &planned, &command), record)? {
+    if !arguments.confirmation.agreed(&describe(&view, &planned, &command), record).await? {
         return Ok(());
     }
     // A host may have come back while the operator was reading.

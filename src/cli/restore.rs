@@ -1,5 +1,7 @@
 //! `etcd-warden restore`
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -8,13 +10,15 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::operator::{Confirmation, Deployment, POLL, operator, parse_duration, successor, what_nodes_say};
 use super::output::{Progress, note, show, time};
-use super::{ConfigFile, snapshot, wrong_call};
+use super::point::{self, PointArguments};
+use super::restore_prefix::{self, Wanted};
+use super::{ConfigFile, interruptibly, snapshot, wrong_call};
 use crate::backup::{self, Uploader};
-use crate::cluster::{Generation, Id, Phase, Record, RestoreRequest, SnapshotName};
+use crate::cluster::{Backup, Generation, Id, Phase, Record, RestoreRequest, SnapshotName};
 use crate::plan::StoreView;
 
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("source").required(true).args(["snapshot", "snapshot_file", "cancel"])))]
+#[command(group(clap::ArgGroup::new("source").required(true).args(["snapshot", "snapshot_file", "revision", "time", "cancel"])))]
 pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
@@ -24,6 +28,14 @@ pub struct Arguments {
     /// A file from `etcdctl snapshot save` or `etcd-warden snapshot export`
     #[arg(long = "file", value_name = "PATH")]
     snapshot_file: Option<PathBuf>,
+    #[command(flatten)]
+    point: PointArguments,
+    /// Stop nothing: write only the keys that start with this back into the running cluster
+    #[arg(long, conflicts_with_all = ["snapshot_file", "cancel"])]
+    prefix: Option<OsString>,
+    /// With --prefix, also delete the keys that were created since
+    #[arg(long, requires = "prefix")]
+    prune: bool,
     /// Withdraw a request for which nothing has stopped yet
     #[arg(long, conflicts_with = "dry_run")]
     cancel: bool,
@@ -37,32 +49,43 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments) -> Result<()> {
     let deployment = Deployment::open(&arguments.config)?;
     let (view, record) = deployment.own_record().await?;
-    let source = match (&arguments.snapshot, &arguments.snapshot_file) {
-        (Some(name), _) => {
-            let name = snapshot::find(&view.catalog, name)?;
-            Progress::during("verifying the snapshot", backup::verify(&deployment.ledger, &name)).await?;
-            name
+    let named = arguments.snapshot.as_ref().map(|name| snapshot::find(&view.catalog, name)).transpose()?;
+    let wanted = named.map(|name| Wanted::Snapshot(name.into())).or(arguments.point.point().map(Wanted::Point));
+    let verify = async |backup: &Backup| {
+        Progress::during("verifying the backup", backup::verify(&deployment.ledger, backup)).await
+    };
+    let source = match (wanted, &arguments.prefix, &arguments.snapshot_file) {
+        (Some(wanted), Some(prefix), _) => {
+            let (prefix, prune, confirmation) = (prefix.as_bytes(), arguments.prune, &arguments.confirmation);
+            let request = restore_prefix::Request { prefix, wanted, prune, confirmation };
+            return interruptibly(restore_prefix::run(&deployment, &record, request)).await;
         }
-        (_, Some(path)) => check_file(path).await.map_err(wrong_call)?,
-        (None, None) => {
+        (Some(Wanted::Snapshot(backup)), ..) => verify(&backup).await.map(|()| backup)?,
+        (Some(Wanted::Point(point)), ..) => point::with_backup(&deployment, point, verify).await?.0,
+        (None, _, Some(path)) => check_file(path).await.map_err(wrong_call)?.into(),
+        (None, _, None) => {
             deployment.change(&record, |operator, record| operator.cancel_restore(record)).await?;
             return show("The restore is cancelled.");
         }
     };
-    let request = |snapshot| {
+    let request = |backup| {
         let expires = Timestamp::now().checked_add(SignedDuration::try_from(arguments.timeout)?)?;
-        anyhow::Ok(RestoreRequest { id: Id(fastrand::u64(..)), snapshot, expires })
+        anyhow::Ok(RestoreRequest { id: Id(fastrand::u64(..)), backup, expires })
     };
     operator().request_restore(&record, request(source.clone())?).map_err(anyhow::Error::msg)?;
     let plan = describe(&deployment, &record, &source, arguments.snapshot_file.as_deref()).await;
-    if !arguments.confirmation.agreed(&plan, &record)? {
+    if !arguments.confirmation.agreed(&plan, &record).await? {
         return Ok(());
     }
 
     let source = match &arguments.snapshot_file {
         Some(path) => {
-            let uploader = Uploader { ledger: &deployment.ledger, generation: source.generation, node: &source.node };
-            Progress::during("uploading the file", uploader.file(path)).await?
+            let uploader = Uploader {
+                ledger: &deployment.ledger,
+                generation: source.snapshot.generation,
+                node: &source.snapshot.node,
+            };
+            Progress::during("uploading the file", uploader.file(path)).await?.into()
         }
         None => source,
     };
@@ -89,9 +112,13 @@ async fn check_file(path: &Path) -> Result<SnapshotName> {
     Ok(SnapshotName::new(generation, position, Timestamp::now(), "file"))
 }
 
-async fn describe(deployment: &Deployment, record: &Record, source: &SnapshotName, file: Option<&Path>) -> Vec<String> {
-    let revision = source.position.revision;
-    let from = file.map_or_else(|| format!("{source}, taken {}", time(source.time)), |path| path.display().to_string());
+async fn describe(deployment: &Deployment, record: &Record, backup: &Backup, file: Option<&Path>) -> Vec<String> {
+    let (source, revision) = (&backup.snapshot, backup.revision());
+    let from = match file {
+        Some(path) => path.display().to_string(),
+        None if backup.replay_to.is_some() => format!("the journal, on top of {source}"),
+        None => format!("{source}, taken {}", time(source.time)),
+    };
     // The figure is a courtesy, and a restore needs nothing but the store.
     let answers = deployment.ask_members(record).await.unwrap_or_default();
     let reached = answers.probes.values().map(|probe| probe.revision).max();
@@ -103,12 +130,12 @@ async fn describe(deployment: &Deployment, record: &Record, source: &SnapshotNam
             )
         }
         _ if record.generation() == Some(source.generation) => format!("every write after revision {revision}"),
-        _ => "all that the cluster holds now, since the snapshot is not from this generation".to_owned(),
+        _ => "all that the cluster holds now, since the backup is not from this generation".to_owned(),
     };
     vec![
         format!("Restore {} to revision {revision} of {from}.", record.scope),
         format!("Lost: {undone}."),
-        "The members first try the snapshot in private. Then they stop, and clients are cut off until the new generation serves.".to_owned(),
+        "The members first try the backup in private. Then they stop, and clients are cut off until the new generation serves.".to_owned(),
         "What they held is saved as a snapshot, so this can be undone until snapshot.ttl has passed.".to_owned(),
     ]
 }
@@ -119,7 +146,7 @@ async fn follow(deployment: &Deployment, before: &Record, request: &RestoreReque
         match deployment.ledger.view().await {
             Ok((view, _)) => {
                 if let Some(record) = successor(&view, before) {
-                    return conclude(&view, before, record, request);
+                    return conclude(deployment, &view, before, record, request).await;
                 }
                 let record = view.record.valid().unwrap_or(before);
                 progress.say(&stage(&view, before, record, request)?);
@@ -164,15 +191,28 @@ fn stage(view: &StoreView, before: &Record, record: &Record, request: &RestoreRe
     })
 }
 
-fn conclude(view: &StoreView, before: &Record, record: &Record, request: &RestoreRequest) -> Result<()> {
+async fn conclude(
+    deployment: &Deployment,
+    view: &StoreView,
+    before: &Record,
+    record: &Record,
+    request: &RestoreRequest,
+) -> Result<()> {
     announce(record)?;
     let origin = record.cluster.as_ref().and_then(|cluster| cluster.origin.as_ref());
     ensure!(
-        origin.is_some_and(|origin| origin.source.snapshot == request.snapshot),
+        origin.is_some_and(|origin| origin.source.backup == request.backup),
         "a recovery or another restore came first; run the command again"
     );
-    let replaced = before.generation().and_then(|generation| view.catalog.of(generation).next());
-    replaced.map_or(Ok(()), |replaced| show(format_args!("To undo: etcd-warden restore --snapshot {}", replaced.name)))
+    let Some(replaced) = before.generation() else { return Ok(()) };
+    // The restore has succeeded, whether or not the store answers this.
+    match point::newest(deployment, view, replaced).await {
+        Ok(Some(Backup { replay_to: Some(revision), .. })) => {
+            show(format_args!("To undo: etcd-warden restore --revision {revision}"))
+        }
+        Ok(Some(Backup { snapshot, .. })) => show(format_args!("To undo: etcd-warden restore --snapshot {snapshot}")),
+        Ok(None) | Err(_) => show("To undo: choose from `etcd-warden snapshot list`"),
+    }
 }
 
 pub fn announce(record: &Record) -> Result<()> {

@@ -1,7 +1,5 @@
 //! `etcd-warden snapshot`. `list` and `export` need nothing but the store.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -9,18 +7,19 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::operator::Deployment;
-use super::output::{Progress, show, show_json, size, table, time};
+use super::output::{Progress, note, scratch, show, show_json, size, table, time};
+use super::point::{self, PointArguments};
 use super::{ConfigFile, wrong_call};
-use crate::backup::{self, Uploader};
-use crate::cluster::{Catalog, Generation, Snapshot, SnapshotName};
-use crate::plan::StoreView;
-use crate::supervisor::Signals;
+use crate::backup::{self, Drill, Uploader};
+use crate::cluster::{Backup, Catalog, Endpoint, Generation, Ports, Seat, Snapshot, SnapshotName, Verdict};
+use crate::etcd::Programs;
+use crate::plan::timeline::Span;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Take a snapshot now, and print its name. It passes through a file in TMPDIR
     Save(ConfigFile),
-    /// List the snapshots, oldest first
+    /// List the snapshots, and the spans of time that can be restored
     List {
         #[command(flatten)]
         file: ConfigFile,
@@ -28,13 +27,17 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Write a snapshot as a file that `etcdutl snapshot restore` takes
+    /// Restore the newest backup in TMPDIR, and compare it with the live cluster
+    Verify(ConfigFile),
+    /// Write a backup as a file that `etcdutl snapshot restore` takes
     Export {
         #[command(flatten)]
         file: ConfigFile,
-        /// The snapshot; without it, the newest
-        #[arg(long, value_name = "NAME")]
+        /// This snapshot alone. By default, the newest with all of the journal after it
+        #[arg(long, value_name = "NAME", conflicts_with = "point")]
         snapshot: Option<String>,
+        #[command(flatten)]
+        point: PointArguments,
         /// The file to create
         #[arg(long, value_name = "FILE")]
         output: PathBuf,
@@ -50,6 +53,9 @@ pub struct Listed {
     pub time: Timestamp,
     pub size: u64,
     pub node: String,
+    /// What can be restored around it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub span: Option<Span>,
 }
 
 impl From<&Snapshot> for Listed {
@@ -62,25 +68,18 @@ impl From<&Snapshot> for Listed {
             time,
             size: *size,
             node,
+            span: None,
         }
     }
 }
 
 pub async fn run(command: Command) -> Result<()> {
-    // Returning, instead of dying, deletes any half-written copy of the database.
-    let mut signals = Signals::install()?;
-    tokio::select! {
-        result = dispatch(command) => result,
-        _ = signals.next_is_stop() => Err(anyhow!("interrupted")),
-    }
-}
-
-async fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Save(file) => save(&Deployment::open(&file)?).await,
         Command::List { file, json } => list(&Deployment::open(&file)?, json).await,
-        Command::Export { file, snapshot, output } => {
-            export(&Deployment::open(&file)?, snapshot.as_deref(), &output).await
+        Command::Verify(file) => verify(&Deployment::open(&file)?).await,
+        Command::Export { file, snapshot, point, output } => {
+            export(&Deployment::open(&file)?, snapshot.as_deref(), &point, &output).await
         }
     }
 }
@@ -103,8 +102,7 @@ async fn save(deployment: &Deployment) -> Result<()> {
     let member = answers.quorum.map(|list| list.from).or(furthest).and_then(|id| cluster.member(id));
     let member = member.context("no member answers; run this on a host that can reach etcd's client port")?;
     let client = deployment.dialer()?.client(&member.seat.endpoint).await?;
-    let scratch = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
-    let scratch = scratch.context("cannot create a temporary folder; set TMPDIR")?;
+    let scratch = scratch()?;
     let uploader = Uploader { ledger: &deployment.ledger, generation: cluster.generation, node: &member.seat.name };
     let save = async {
         let captured = backup::capture(&client, scratch.path()).await;
@@ -113,54 +111,88 @@ async fn save(deployment: &Deployment) -> Result<()> {
     show(Progress::during(&format!("taking a snapshot of {}", member.seat.name), save).await?)
 }
 
-fn current_generation(view: &StoreView) -> Option<Generation> {
-    view.record.valid().and_then(|record| record.generation()).max(view.catalog.newest_generation())
-}
-
 async fn list(deployment: &Deployment, json: bool) -> Result<()> {
     let (view, _) = deployment.ledger.view().await?;
-    // What a claim uploaded that was never committed is no state that the cluster ever had.
-    let counts = |generation: Generation| {
-        view.catalog.committed.contains(&generation)
-            || generation.number == Generation::IMPORTED
-            || Some(generation) == current_generation(&view)
+    let spans = Progress::quietly("listing the journal", point::whole_timeline(deployment, &view)).await?.spans();
+    let counts =
+        |generation: Generation| point::has_served(&view, generation) || generation.number == Generation::IMPORTED;
+    let describe = |snapshot: &Snapshot| {
+        let (generation, revision) = (snapshot.name.generation, snapshot.name.position.revision);
+        let span = spans.iter().rfind(|span| span.generation == generation && span.from.revision <= revision);
+        Listed { span: span.copied(), ..snapshot.into() }
     };
-    let listed = view.catalog.snapshots.iter().filter(|snapshot| counts(snapshot.name.generation)).map(Listed::from);
+    let listed = view.catalog.snapshots.iter().filter(|snapshot| counts(snapshot.name.generation)).map(describe);
     if json {
         return show_json(&listed.collect::<Vec<_>>());
     }
     let rows = listed.map(|it| {
         [time(it.time), it.generation.to_string(), it.revision.to_string(), size(it.size), it.name.to_string()]
     });
-    show(table(["TAKEN", "GENERATION", "REVISION", "SIZE", "NAME"], rows))
+    show(table(["TAKEN", "GENERATION", "REVISION", "SIZE", "NAME"], rows))?;
+    let rows = spans.iter().map(|Span { generation, from, to }| {
+        let revisions = format!("{} to {}", from.revision, to.revision);
+        [format!("{:.3}", from.time), format!("{:.3}", to.time), generation.number.to_string(), revisions]
+    });
+    show(format_args!("\n{}", table(["RESTORABLE FROM", "TO", "GENERATION", "REVISIONS"], rows)))
 }
 
-async fn export(deployment: &Deployment, name: Option<&str>, output: &Path) -> Result<()> {
+fn no_snapshot(deployment: &Deployment) -> String {
+    format!("{} has no snapshot; check `snapshot` in the configuration", deployment.ledger.store)
+}
+
+async fn verify(deployment: &Deployment) -> Result<()> {
+    let programs = Programs::find(deployment.config.etcd.bin_dir.as_deref()).await?;
+    let (view, record) = deployment.own_record().await?;
+    let generation = point::current_generation(&view).with_context(|| no_snapshot(deployment))?;
+    let answers = deployment.ask_members(&record).await?;
+    // Hashing holds a member's writes up for a moment, which matters least on a follower.
+    let serving = answers.probes.iter().filter(|(_, probe)| answers.quorum.is_some() && probe.leader.is_some());
+    let voters =
+        serving.filter(|(id, _)| answers.quorum.iter().filter_map(|list| list.member(**id)).any(|it| !it.learner));
+    let member = voters.min_by_key(|(id, probe)| probe.leader == Some(**id));
+    let live = match member.and_then(|(id, _)| record.cluster.as_ref()?.member(*id)) {
+        Some(member) => Some(deployment.dialer()?.client(&member.seat.endpoint).await?),
+        None => None,
+    };
+    let endpoint = Endpoint { address: "localhost".to_owned(), ports: Ports::default() };
+    let (by, scratch) = (Seat { name: "operator".to_owned(), endpoint, zone: None, mount: String::new() }, scratch()?);
+    let (ledger, live) = (&deployment.ledger, live.as_ref());
+    let drill = Drill { ledger, programs: &programs, scratch: scratch.path(), generation, live, by: &by };
+    let report = Progress::during("restoring the newest backup in private", drill.hold()).await?;
+    if let Err(error) = drill.publish(&report).await {
+        note(format_args!("warning: the result is not in the store, so the metrics will not show it: {error:#}"));
+    }
+    ensure!(report.verdict != Verdict::Failed, "{}", report.text);
+    show(format_args!("Verified: {}.", report.text))
+}
+
+async fn export(deployment: &Deployment, name: Option<&str>, point: &PointArguments, output: &Path) -> Result<()> {
     ensure!(
         !output.exists(),
         wrong_call(anyhow!("{} exists; remove it, or choose another --output", output.display()))
     );
-    let (view, _) = deployment.ledger.view().await?;
-    let name = match name {
-        Some(name) => find(&view.catalog, name)?,
-        None => {
-            let newest = current_generation(&view).and_then(|generation| view.catalog.of(generation).next());
-            newest
-                .with_context(|| {
-                    format!("{} has no snapshot; check `snapshot` in the configuration", deployment.ledger.store)
-                })?
-                .name
-                .clone()
-        }
-    };
     let cannot_write = || format!("cannot write {}", output.display());
     let output = std::path::absolute(output).with_context(cannot_write)?;
     let file = tempfile::NamedTempFile::new_in(output.parent().unwrap_or(&output)).with_context(cannot_write)?;
-    let fetched =
-        Progress::during(&format!("downloading {name}"), backup::fetch(&deployment.ledger, &name, file.reopen()?))
-            .await;
-    fetched.context("nothing was written; --snapshot takes any name from `etcd-warden snapshot list`")?;
+    let write = async |backup: &Backup| {
+        let written = backup::export(&deployment.ledger, backup, file.path());
+        let written = Progress::during(&format!("downloading {backup}"), written).await;
+        written.context("nothing was written; `etcd-warden snapshot list` shows what else there is")
+    };
+    let backup = match point.point() {
+        Some(point) => point::with_backup(deployment, point, write).await?.0,
+        None => {
+            let (view, _) = deployment.ledger.view().await?;
+            let backup = match (name, point::current_generation(&view)) {
+                (Some(name), _) => Some(find(&view.catalog, name)?.into()),
+                (None, Some(generation)) => point::newest(deployment, &view, generation).await?,
+                (None, None) => None,
+            };
+            let backup = backup.with_context(|| no_snapshot(deployment))?;
+            write(&backup).await.map(|()| backup)?
+        }
+    };
     file.as_file().sync_all().with_context(cannot_write)?;
     file.persist_noclobber(&output).with_context(cannot_write)?;
-    show(format_args!("{} holds revision {}", output.display(), name.position.revision))
+    show(format_args!("{} holds revision {}", output.display(), backup.revision()))
 }

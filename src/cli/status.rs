@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use serde::Serialize;
 
-use super::ConfigFile;
 use super::operator::{Deployment, POLL, parse_duration};
 use super::output::{Progress, show, show_json, size, table, time};
 use super::snapshot::Listed;
-use crate::cluster::{Cluster, Endpoint, Id, Member, Origin, Phase, Record, Role};
+use super::{ConfigFile, point};
+use crate::cluster::{Cluster, Endpoint, Id, Member, Origin, Phase, Record, Role, Verdict};
 use crate::config::Provider;
 use crate::etcd::{DataDir, Dialer};
 use crate::http::{Peers, Status};
@@ -45,8 +46,18 @@ struct Overview {
     nodes: Vec<NodeOverview>,
     snapshots: usize,
     newest_snapshot: Option<Listed>,
+    /// The newest revision that a recovery would bring back.
+    restorable_revision: Option<i64>,
+    last_drill: Option<LastDrill>,
     origin: Option<Origin>,
     problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct LastDrill {
+    time: Timestamp,
+    result: Verdict,
+    text: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -132,7 +143,18 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
     let trouble = trouble(record, answers.quorum.is_some(), &nodes, desired_size)
         .or_else(|| view.is_err().then(|| "the store cannot be read".to_owned()));
     let catalog = view.as_ref().ok().map(|view| &view.catalog);
+    let (mut restorable_revision, mut last_drill) = (None, None);
+    if let (Ok(view), Some(cluster)) = (&view, cluster) {
+        restorable_revision =
+            point::newest(deployment, view, cluster.generation).await.ok().flatten().map(|it| it.revision());
+        if let Some(drill) = view.catalog.newest_drill(cluster.generation) {
+            let text = deployment.ledger.drill_report(drill).await.ok().flatten().map(|report| report.text);
+            last_drill = Some(LastDrill { time: drill.time, result: drill.verdict, text });
+        }
+    }
     Overview {
+        restorable_revision,
+        last_drill,
         name: record.map(|record| record.scope.name.clone()),
         healthy: trouble.is_none(),
         summary: trouble.unwrap_or_else(|| "healthy".to_owned()),
@@ -232,6 +254,10 @@ fn render(overview: &Overview) -> String {
         ),
         None => "Snapshots: none of this generation".to_owned(),
     });
+    lines.extend(overview.restorable_revision.map(|revision| format!("Restorable: up to revision {revision}")));
+    lines.extend(overview.last_drill.iter().map(|drill| {
+        format!("Last drill: {}, {}", time(drill.time), drill.text.as_deref().unwrap_or(drill.result.label()))
+    }));
     lines.extend(overview.origin.iter().map(|origin| format!("This generation was {origin}")));
     lines.extend(overview.problems.iter().map(|problem| format!("Problem: {problem}")));
     lines.join("\n")

@@ -6,12 +6,25 @@ use std::{fmt, str::FromStr};
 use jiff::{Timestamp, civil, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
-use super::{BACKUPS_PREFIX, Generation, check_name, format::stored_as_text};
+use super::{BACKUPS_PREFIX, DrillName, Generation, check_name, format::stored_as_text};
 
 const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.3fZ";
 const SNAPSHOTS: &str = "/snapshots/";
 const EXTENSION: &str = ".db.zst";
 const RECORD_COPY: &str = "/record.json";
+
+/// As far as a name holds it.
+pub(super) fn to_millisecond(time: Timestamp) -> Timestamp {
+    Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
+}
+
+pub(super) fn write_time(time: Timestamp) -> impl fmt::Display {
+    time.strftime(TIME_FORMAT)
+}
+
+pub(super) fn parse_time(text: &str) -> Option<Timestamp> {
+    TimeZone::UTC.to_timestamp(civil::DateTime::strptime(TIME_FORMAT, text).ok()?).ok()
+}
 
 /// How far a database has come. Within one generation, later is greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -43,8 +56,7 @@ pub struct SnapshotName {
 
 impl SnapshotName {
     pub fn new(generation: Generation, position: Position, time: Timestamp, node: &str) -> SnapshotName {
-        let time = Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time);
-        SnapshotName { generation, position, time, node: node.to_owned() }
+        SnapshotName { generation, position, time: to_millisecond(time), node: node.to_owned() }
     }
 
     pub fn key(&self) -> String {
@@ -54,11 +66,11 @@ impl SnapshotName {
     fn parse(text: &str) -> Option<SnapshotName> {
         let (generation, file) = text.strip_suffix(EXTENSION)?.split_once(SNAPSHOTS)?;
         let mut fields = file.splitn(4, '_');
-        let time = civil::DateTime::strptime(TIME_FORMAT, fields.next()?).ok()?;
+        let time = parse_time(fields.next()?)?;
         let revision = fields.next()?.strip_prefix('r')?.parse().ok().filter(|revision| *revision >= 0)?;
         let users = fields.next()?.strip_prefix('u')?.parse().ok()?;
         let node = fields.next().filter(|node| check_name(node).is_ok())?;
-        let time = TimeZone::UTC.to_timestamp(time).ok()?;
+
         Some(SnapshotName::new(generation.parse().ok()?, Position { revision, users }, time, node))
     }
 }
@@ -66,7 +78,7 @@ impl SnapshotName {
 impl fmt::Display for SnapshotName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let SnapshotName { generation, position: Position { revision, users }, time, node } = self;
-        write!(f, "{generation}{SNAPSHOTS}{}_r{revision}_u{users}_{node}{EXTENSION}", time.strftime(TIME_FORMAT))
+        write!(f, "{generation}{SNAPSHOTS}{}_r{revision}_u{users}_{node}{EXTENSION}", write_time(*time))
     }
 }
 
@@ -97,6 +109,7 @@ pub struct Catalog {
     pub snapshots: BTreeSet<Snapshot>,
     /// The generations that have a copy of the record, which is written only once a claim is committed.
     pub committed: BTreeSet<Generation>,
+    pub drills: BTreeSet<DrillName>,
 }
 
 impl Catalog {
@@ -111,6 +124,8 @@ impl Catalog {
             self.snapshots.insert(Snapshot { name, size, tag });
         } else if let Some(Ok(generation)) = path.strip_suffix(RECORD_COPY).map(str::parse) {
             self.committed.insert(generation);
+        } else if let Ok(drill) = path.parse() {
+            self.drills.insert(drill);
         }
     }
 
@@ -125,6 +140,10 @@ impl Catalog {
     /// The generation's snapshots, newest data first.
     pub fn of(&self, generation: Generation) -> impl Iterator<Item = &Snapshot> + Clone {
         self.snapshots.iter().rev().filter(move |snapshot| snapshot.name.generation == generation)
+    }
+
+    pub fn newest_drill(&self, generation: Generation) -> Option<&DrillName> {
+        self.drills.iter().rfind(|drill| drill.generation == generation)
     }
 
     pub fn find(&self, name: &SnapshotName) -> Option<&Snapshot> {

@@ -2,42 +2,50 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-const VERSION: u32 = 1;
+pub trait Versioned {
+    /// The newest format that this release reads.
+    const NEWEST: u32 = 1;
+
+    /// The oldest format that says all of this, so that nodes of an earlier release go on during an upgrade.
+    fn format(&self) -> u32 {
+        1
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
     /// Must never be taken for damage: repairing it would destroy what a newer release wrote.
-    #[error("it has format {0}, and this etcd-warden reads up to format {VERSION}; upgrade etcd-warden here")]
-    Newer(u64),
+    #[error("it has format {found}, and this etcd-warden reads up to format {newest}; upgrade etcd-warden here")]
+    Newer { found: u64, newest: u32 },
     #[error("it is garbled: {0}")]
     Garbled(#[from] serde_json::Error),
 }
 
 #[derive(Serialize)]
-struct Versioned<'a, T> {
+struct Stamped<'a, T> {
     format: u32,
     #[serde(flatten)]
     document: &'a T,
 }
 
-pub fn encode<T: Serialize>(document: &T) -> serde_json::Result<Vec<u8>> {
-    let mut bytes = serde_json::to_vec_pretty(&Versioned { format: VERSION, document })?;
+pub fn encode<T: Serialize + Versioned>(document: &T) -> serde_json::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec_pretty(&Stamped { format: document.format(), document })?;
     bytes.push(b'\n');
     Ok(bytes)
 }
 
-pub fn encode_line<T: Serialize>(document: &T) -> serde_json::Result<Vec<u8>> {
-    serde_json::to_vec(&Versioned { format: VERSION, document })
+pub fn encode_line<T: Serialize + Versioned>(document: &T) -> serde_json::Result<Vec<u8>> {
+    serde_json::to_vec(&Stamped { format: document.format(), document })
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+pub fn decode<T: DeserializeOwned + Versioned>(bytes: &[u8]) -> Result<T, DecodeError> {
     #[derive(Deserialize)]
     struct Envelope {
         format: u64,
     }
     let Envelope { format } = serde_json::from_slice(bytes)?;
-    if format > u64::from(VERSION) {
-        return Err(DecodeError::Newer(format));
+    if format > u64::from(T::NEWEST) {
+        return Err(DecodeError::Newer { found: format, newest: T::NEWEST });
     }
     Ok(serde_json::from_slice(bytes)?)
 }
@@ -67,7 +75,7 @@ mod tests {
     use super::*;
     use crate::cluster::{LocalState, Record, Report};
 
-    fn assert_opens_whole<T: Serialize + DeserializeOwned>(sample: &[u8]) {
+    fn assert_opens_whole<T: Serialize + DeserializeOwned + Versioned>(sample: &[u8]) {
         let written_again = encode(&decode::<T>(sample).unwrap()).unwrap();
         assert_eq!(
             serde_json::from_slice::<Value>(&written_again).unwrap(),
@@ -85,7 +93,8 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_not_garbled() {
-        assert!(matches!(decode::<Record>(br#"{"format": 2}"#), Err(DecodeError::Newer(2))));
+        assert!(matches!(decode::<Record>(br#"{"format": 3}"#), Err(DecodeError::Newer { found: 3, newest: 2 })));
+        assert!(matches!(decode::<Report>(br#"{"format": 2}"#), Err(DecodeError::Newer { found: 2, newest: 1 })));
         assert!(matches!(decode::<Record>(br#"{"format": 1}"#), Err(DecodeError::Garbled(_))));
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Generation, Id, Record, Seat};
+use super::{Generation, Id, Record, Seat, format::Versioned};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LocalState {
@@ -11,6 +11,14 @@ pub struct LocalState {
     /// The newest record that it saw.
     pub record: Record,
     pub data: Option<OwnData>,
+}
+
+impl Versioned for LocalState {
+    const NEWEST: u32 = Record::NEWEST;
+
+    fn format(&self) -> u32 {
+        self.record.format()
+    }
 }
 
 /// Whose data `member/` is.

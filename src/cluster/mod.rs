@@ -3,23 +3,30 @@
 //! Later releases must read all of it. `docs/storage.md` is the reference, and `tests/formats` holds samples.
 
 mod catalog;
+mod drill;
 pub mod format;
 mod identity;
 mod local;
 mod record;
 mod report;
+pub mod segment;
 
 pub use catalog::{Catalog, Position, Snapshot, SnapshotName};
+pub use drill::{DrillName, DrillReport, Verdict};
 pub use identity::{Endpoint, Generation, Id, Ports, Seat, check_name};
 pub use local::{LocalState, OwnData};
 pub use record::{
-    Claim, Cluster, Event, EventKind, Joiner, Member, Origin, Phase, Record, RestoreRequest, Role, Scope, Source,
+    Backup, Claim, Cluster, Event, EventKind, Joiner, Member, Origin, Phase, Record, RestoreRequest, Role, Scope,
+    Source,
 };
 pub use report::{Holding, Rehearsal, Report};
+pub use segment::{SegmentName, Tail};
 
 pub const RECORD_KEY: &str = "cluster.json";
 pub const REPORTS_PREFIX: &str = "nodes/";
 pub const BACKUPS_PREFIX: &str = "backups/";
+/// Not under `backups/`, which every node lists whole.
+pub const JOURNAL_PREFIX: &str = "journal/";
 pub const HISTORY_PREFIX: &str = "history/";
 
 pub fn report_key(node: &str) -> String {

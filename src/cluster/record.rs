@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Generation, Id, Seat, SnapshotName, majority};
+use super::{Endpoint, Generation, Id, Seat, SnapshotName, format::Versioned, majority};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -129,9 +129,41 @@ pub struct Claim {
     pub first_revision: i64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Source {
+/// A state that can be restored: a snapshot, and perhaps some of the journal after it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backup {
     pub snapshot: SnapshotName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay_to: Option<i64>,
+}
+
+impl Backup {
+    pub fn new(snapshot: SnapshotName, revision: i64) -> Backup {
+        Backup { replay_to: (revision > snapshot.position.revision).then_some(revision), snapshot }
+    }
+
+    pub fn revision(&self) -> i64 {
+        self.replay_to.unwrap_or(self.snapshot.position.revision)
+    }
+}
+
+impl From<SnapshotName> for Backup {
+    fn from(snapshot: SnapshotName) -> Backup {
+        Backup { snapshot, replay_to: None }
+    }
+}
+
+impl fmt::Display for Backup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.snapshot.fmt(f)?;
+        self.replay_to.iter().try_for_each(|revision| write!(f, " and the journal up to revision {revision}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    #[serde(flatten)]
+    pub backup: Backup,
     /// It lies in the store of `recovery.restore-from`, not in ours.
     pub external: bool,
 }
@@ -145,24 +177,28 @@ pub struct Origin {
     pub highest_known_revision: i64,
     /// Newer snapshots that were damaged.
     pub passed_over: Vec<SnapshotName>,
+    /// Why the journal was not replayed to its end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub journal_damage: Option<String>,
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let snapshot = &self.source.snapshot;
-        let revision = snapshot.position.revision;
-        write!(f, "restored from {snapshot}; any write after revision {revision} is lost")?;
+        let (backup, revision) = (&self.source.backup, self.source.backup.revision());
+        write!(f, "restored from {backup}; any write after revision {revision} is lost")?;
         if self.highest_known_revision > revision {
             write!(f, " (the cluster had reached at least {})", self.highest_known_revision)?;
         }
-        self.passed_over.iter().try_for_each(|damaged| write!(f, "; passed over the damaged {damaged}"))
+        self.passed_over.iter().try_for_each(|damaged| write!(f, "; passed over the damaged {damaged}"))?;
+        self.journal_damage.iter().try_for_each(|damage| write!(f, "; {damage}"))
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RestoreRequest {
     pub id: Id,
-    pub snapshot: SnapshotName,
+    #[serde(flatten)]
+    pub backup: Backup,
     /// Holds only until the phase is `restoring`.
     pub expires: Timestamp,
 }
@@ -183,6 +219,17 @@ pub enum EventKind {
     Recovery,
     Repair,
     Operator,
+}
+
+impl Versioned for Record {
+    const NEWEST: u32 = 2;
+
+    /// A reader of format 1 would overlook `replay_to`, and restore the bare snapshot.
+    fn format(&self) -> u32 {
+        let claimed = self.claim.iter().filter_map(|claim| claim.source.as_ref()).map(|source| &source.backup);
+        let mut pending = claimed.chain(self.restore.iter().map(|request| &request.backup));
+        if pending.any(|backup| backup.replay_to.is_some()) { 2 } else { 1 }
+    }
 }
 
 impl Record {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Generation, Id};
+use super::{Generation, Id, format::Versioned};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -47,6 +47,8 @@ pub struct Rehearsal {
     pub request: Id,
     pub error: Option<String>,
 }
+
+impl Versioned for Report {}
 
 impl Report {
     pub fn generation(&self) -> Option<Generation> {

@@ -119,7 +119,11 @@ section!(Snapshot {
     interval: Value<Duration>,
     ttl: Value<Duration>,
     journal_interval: Value<Duration>,
+    verify_interval: Value<Duration>,
+    keep: Option<Keep>,
 });
+
+section!(Keep { hourly: Value<usize>, daily: Value<usize>, weekly: Value<usize> });
 
 section!(Recovery { mode: Value<String>, wait: Value<Duration>, restore_from: Option<Snapshot> });
 

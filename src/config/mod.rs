@@ -17,6 +17,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::cluster::Endpoint;
+use crate::plan::Keep;
 pub use acl::Acl;
 use scalar::write_duration;
 pub use scalar::{Scalar, Secret};
@@ -92,6 +93,13 @@ pub struct SnapshotConfig {
     pub interval: Duration,
     #[serde(serialize_with = "write_duration")]
     pub ttl: Duration,
+    /// Zero: no journal.
+    #[serde(serialize_with = "write_duration")]
+    pub journal_interval: Duration,
+    /// Zero: no drills.
+    #[serde(serialize_with = "write_duration")]
+    pub verify_interval: Duration,
+    pub keep: Keep,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

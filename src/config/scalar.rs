@@ -75,6 +75,12 @@ impl Scalar for bool {
     }
 }
 
+impl Scalar for usize {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse::<u16>().map(usize::from).map_err(|_| format!("{text:?} is not a number from 0 to 65535"))
+    }
+}
+
 impl Scalar for IpAddr {
     fn parse(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| format!("{text:?} is not an IP address, such as 0.0.0.0"))

@@ -17,6 +17,8 @@ fn defaults_are_the_documented_ones() {
     assert_eq!(config.unhealthy_member_ttl, Duration::from_secs(120));
     assert_eq!(config.snapshot.interval, Duration::from_secs(1800));
     assert_eq!(config.snapshot.ttl, Duration::from_secs(86_400));
+    assert_eq!(config.snapshot.journal_interval, Duration::from_secs(1));
+    assert_eq!((config.snapshot.verify_interval, config.snapshot.keep), (Duration::from_secs(86_400), Keep::default()));
     assert_eq!((config.recovery.mode, config.recovery.wait), (RecoveryMode::Auto, Duration::from_secs(30)));
     assert_eq!((config.etcd.data_dir.to_str(), config.etcd.backend_quota), (Some("/var/lib/etcd"), 2_147_483_648));
 }

@@ -11,7 +11,7 @@ use super::{
     StaticMember, StoreConfig, TlsConfig, acl, file, security,
 };
 use crate::cluster::{Endpoint, Ports, check_name};
-use crate::plan::access::ROOT;
+use crate::plan::{Keep, access::ROOT};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -22,9 +22,6 @@ pub fn validate(file: file::File) -> Result<Config> {
         "join: this version cannot adopt a running cluster; remove the URLs, and bring its data in with `etcd-warden restore --file`"
     );
     let snapshot = file.snapshot.unwrap_or_default();
-    if snapshot.journal_interval.0.is_some_and(|interval| !interval.is_zero()) {
-        warnings.push("snapshot.journal-interval has no effect: this version backs up by snapshots alone".to_owned());
-    }
     let recovery = file.recovery.unwrap_or_default();
     let tls = security::tls(file.tls.unwrap_or_default())?;
     let config = Config {
@@ -33,11 +30,7 @@ pub fn validate(file: file::File) -> Result<Config> {
         unhealthy_member_ttl: at_least("unhealthy-member-ttl", &file.unhealthy_member_ttl, 120 * SECOND, 5 * SECOND)?,
         asg: provider(file.asg.unwrap_or_default(), &mut warnings)?,
         etcd: etcd(file.etcd.unwrap_or_default(), &tls, &mut warnings)?,
-        snapshot: SnapshotConfig {
-            interval: at_least("snapshot.interval", &snapshot.interval, 1800 * SECOND, SECOND)?,
-            ttl: at_least("snapshot.ttl", &snapshot.ttl, 86_400 * SECOND, SECOND)?,
-            store: store("snapshot", snapshot)?,
-        },
+        snapshot: backups(snapshot)?,
         recovery: RecoveryConfig {
             mode: match recovery.mode.0.as_deref() {
                 None | Some("auto") => RecoveryMode::Auto,
@@ -202,9 +195,28 @@ fn etcd(etcd: file::Etcd, tls: &TlsConfig, warnings: &mut Vec<String>) -> Result
     })
 }
 
+fn backups(mut snapshot: file::Snapshot) -> Result<SnapshotConfig> {
+    let keep = snapshot.keep.take().unwrap_or_default();
+    let [hourly, daily, weekly] = [keep.hourly, keep.daily, keep.weekly].map(|count| count.0.unwrap_or(0));
+    Ok(SnapshotConfig {
+        interval: at_least("snapshot.interval", &snapshot.interval, 1800 * SECOND, SECOND)?,
+        ttl: at_least("snapshot.ttl", &snapshot.ttl, 86_400 * SECOND, SECOND)?,
+        journal_interval: snapshot.journal_interval.0.unwrap_or(SECOND),
+        verify_interval: match snapshot.verify_interval.0 {
+            Some(Duration::ZERO) => Duration::ZERO,
+            _ => at_least("snapshot.verify-interval", &snapshot.verify_interval, 86_400 * SECOND, SECOND)?,
+        },
+        keep: Keep { hourly, daily, weekly },
+        store: store("snapshot", snapshot)?,
+    })
+}
+
 fn restore_from(from: file::Snapshot) -> Result<StoreConfig> {
-    let has_schedule = from.interval.0.or(from.ttl.0).or(from.journal_interval.0).is_some();
-    ensure!(!has_schedule, "recovery.restore-from is only read; remove its interval, ttl and journal-interval");
+    let has_schedule = from.interval.0.or(from.ttl.0).or(from.journal_interval.0).or(from.verify_interval.0).is_some();
+    ensure!(
+        !has_schedule && from.keep.is_none(),
+        "recovery.restore-from is only read; remove its intervals, ttl and keep"
+    );
     store("recovery.restore-from", from)
 }
 

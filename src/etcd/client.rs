@@ -1,4 +1,4 @@
-//! The calls that we make to one etcd member, each with a timeout. None of them writes a key.
+//! The calls that we make to one etcd member, each with a timeout.
 
 use std::error::Error;
 use std::io;
@@ -23,7 +23,7 @@ const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Client {
-    etcd: etcd_client::Client,
+    pub(super) etcd: etcd_client::Client,
     channel: Channel,
 }
 
@@ -98,6 +98,11 @@ impl Client {
         })
     }
 
+    /// For the calls that etcd-client does not wrap as we need them.
+    pub(super) fn grpc(&self) -> tonic::client::Grpc<Channel> {
+        tonic::client::Grpc::new(self.channel.clone())
+    }
+
     pub(super) fn auth(&self) -> AuthClient {
         self.etcd.auth_client()
     }
@@ -145,8 +150,7 @@ impl Client {
             #[prost(uint64, tag = "3")]
             revision: u64,
         }
-        // etcd-client does not wrap this call.
-        let mut grpc = tonic::client::Grpc::new(self.channel.clone());
+        let mut grpc = self.grpc();
         let call = async {
             grpc.ready().await?;
             let path = tonic::codegen::http::uri::PathAndQuery::from_static("/etcdserverpb.Auth/AuthStatus");

@@ -28,16 +28,21 @@ impl Dialer {
         if let Some(client) = clients().get(endpoint) {
             return Ok(client.clone());
         }
-        let (host, port) = (endpoint.address.clone(), endpoint.ports.client);
-        let client = match &self.caller {
-            None => Client::plain(&endpoint.authority(port)).await?,
-            Some(caller) => {
-                let connect = move || connect(host.clone(), port);
-                Client::secure(&endpoint.authority(port), endpoint.address.clone(), caller.clone(), connect).await?
-            }
-        };
+        let client = self.connect(endpoint).await?;
         clients().insert(endpoint.clone(), client.clone());
         Ok(client)
+    }
+
+    /// A connection that is not shared.
+    pub async fn connect(&self, endpoint: &Endpoint) -> Result<Client> {
+        let (host, port) = (endpoint.address.clone(), endpoint.ports.client);
+        match &self.caller {
+            None => Client::plain(&endpoint.authority(port)).await,
+            Some(caller) => {
+                let connect = move || connect(host.clone(), port);
+                Client::secure(&endpoint.authority(port), endpoint.address.clone(), caller.clone(), connect).await
+            }
+        }
     }
 
     /// The member, if it answers at this endpoint under these ids. Otherwise the connection is dropped, since one

@@ -3,21 +3,28 @@
 mod bolt;
 mod client;
 mod data_dir;
+mod database;
 mod dialer;
 mod flags;
+mod keys;
 mod private;
 mod process;
 mod programs;
 mod users;
 mod version;
+mod watch;
 
-pub use bolt::DatabaseFacts;
 pub use client::{Client, Refused};
 pub use data_dir::{DataDir, copy_member, database_in};
+#[cfg(test)]
+pub use database::KeyValue;
+pub use database::{DatabaseFacts, Event, Extension, Lease, read_history};
 pub use dialer::Dialer;
 pub use flags::{Flags, check_extra_argument, peer_url};
+pub use keys::KeyHash;
 pub use private::{PrivateEtcd, Startup};
 pub use process::{Process, bound_to_us};
 pub use programs::Programs;
 pub use users::{NoPasswordUsers, declare_users};
 pub use version::Version;
+pub use watch::{Gap, Watch};

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use tokio::net::UnixStream;
@@ -35,6 +35,9 @@ pub enum Startup<'a> {
 
 pub struct PrivateEtcd {
     pub client: Client,
+    /// When it was first seen to lead, and for how long it may have led before that.
+    pub revision: i64,
+    pub led_unseen: Duration,
     process: Process,
     _folder: File,
 }
@@ -79,12 +82,17 @@ impl PrivateEtcd {
         let connect = move || UnixStream::connect(socket.clone());
         let client = Client::secure(HOST, HOST.to_owned(), Caller::Issued(authority), connect).await?;
         let ready = async {
-            while client.read_linearizably().await.is_err() {
+            let mut failed = Instant::now();
+            loop {
+                if let Ok(revision) = client.read_linearizably().await {
+                    return (revision, failed.elapsed());
+                }
+                failed = Instant::now();
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
         tokio::select! {
-            () = ready => Ok(Ok(PrivateEtcd { client, process, _folder: folder })),
+            (revision, led_unseen) = ready => Ok(Ok(PrivateEtcd { client, revision, led_unseen, process, _folder: folder })),
             ending = process.ended() => Ok(Err(ending)),
             () = tokio::time::sleep(START_TIMEOUT) => bail!("a private etcd did not start in {START_TIMEOUT:?}"),
         }

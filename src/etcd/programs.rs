@@ -99,14 +99,15 @@ impl Programs {
         Ok(())
     }
 
-    /// Makes `data_dir` a one-member cluster with the snapshot's data, its revision raised by `bump` and compacted.
+    /// Makes `data_dir` a one-member cluster out of a database that has been checked, and deletes that. With `bump`,
+    /// the revision is raised by as much, and compacted.
     pub async fn restore(
         &self,
         snapshot: &Path,
         data_dir: &Path,
         seat: &Seat,
         generation: Generation,
-        bump: i64,
+        bump: Option<i64>,
     ) -> Result<()> {
         let url = peer_url(&seat.endpoint);
         let mut restore = command(&self.etcdutl);
@@ -115,12 +116,12 @@ impl Programs {
             format!("--initial-cluster={}={url}", seat.name),
             format!("--initial-advertise-peer-urls={url}"),
             format!("--initial-cluster-token={generation}"),
-            format!("--bump-revision={bump}"),
-            "--mark-compacted".to_owned(),
+            "--skip-hash-check".to_owned(),
         ]);
+        restore.args(bump.iter().flat_map(|bump| [format!("--bump-revision={bump}"), "--mark-compacted".to_owned()]));
         let output = output(&mut restore, SLOW).await?;
         ensure!(output.status.success(), "etcdutl cannot restore the snapshot: {}", complaint(&output));
-        Ok(())
+        Ok(tokio::fs::remove_file(snapshot).await?)
     }
 
     /// Walks every page of a database, and returns what is wrong with it.

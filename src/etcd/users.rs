@@ -23,6 +23,8 @@ struct Note {
     entry: Entry,
 }
 
+impl format::Versioned for Note {}
+
 fn note_key(entry: &Entry) -> Result<Vec<u8>> {
     Ok(format::encode_line(&Note { entry: entry.clone() })?)
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use prometheus::core::Collector;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder};
 
+use super::backup_metrics::BackupMetrics;
 use super::{NodeState, Status};
 use crate::cluster::{Cluster, Role};
 use crate::pki::Expiry;
@@ -19,19 +20,18 @@ pub struct Metrics {
     desired: IntGauge,
     members: IntGaugeVec,
     reachable: IntGaugeVec,
-    snapshots: IntGauge,
-    newest_snapshot: IntGauge,
+    pub backups: BackupMetrics,
     certificates: IntGaugeVec,
     actions: IntCounterVec,
     pub etcd_exits: IntCounter,
 }
 
-fn registered<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
+pub(super) fn registered<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
     let collector = collector?;
     registry.register(Box::new(collector.clone())).map(|()| collector)
 }
 
-fn count(items: impl Iterator) -> i64 {
+pub(super) fn count(items: impl Iterator) -> i64 {
     items.count().try_into().unwrap_or(i64::MAX)
 }
 
@@ -56,11 +56,7 @@ impl Metrics {
                 "1 if the last look at the store or the cloud succeeded.",
                 &["dependency"],
             )?,
-            snapshots: gauge("snapshots", "Snapshots in the store.")?,
-            newest_snapshot: gauge(
-                "newest_snapshot_timestamp_seconds",
-                "When the generation's newest snapshot was taken.",
-            )?,
+            backups: BackupMetrics::new(&registry)?,
             certificates: gauges(
                 "certificate_expiry_timestamp_seconds",
                 "When a certificate that is in use ends.",
@@ -99,17 +95,13 @@ impl Metrics {
                 .with_label_values(&[label])
                 .set(count(cluster.members.iter().filter(|member| state(member) == label)));
         }
-        if let Ok(store) = &seen.store {
-            self.snapshots.set(count(store.catalog.snapshots.iter()));
-            let times = store.catalog.of(cluster.generation).map(|snapshot| snapshot.name.time.as_second());
-            self.newest_snapshot.set(times.max().unwrap_or(0));
-        }
+        self.backups.note_turn(seen, cluster, status.leader);
     }
 
     pub fn note_outcome(&self, action: &Action, outcome: &Outcome) {
         let outcome = match outcome {
             Outcome::Done => "done",
-            Outcome::Damaged(_) => "damaged",
+            Outcome::Damaged(_) | Outcome::JournalEnds(_) => "damaged",
             Outcome::Failed(_) => "failed",
         };
         self.count_action(action.label(), outcome);

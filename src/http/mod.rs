@@ -1,5 +1,6 @@
 //! The status port. Every route only reads.
 
+mod backup_metrics;
 mod metrics;
 mod peers;
 

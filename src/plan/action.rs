@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::access::Access;
-use super::{EtcdMember, Wait};
+use super::{EtcdMember, Expiry, Wait};
 use crate::cluster::{Claim, Endpoint, Generation, Id, LocalState, Record, RestoreRequest, Snapshot};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,8 +74,9 @@ pub enum Task {
         at: (u32, u64),
     },
     Verify(Snapshot),
-    /// Delete these snapshots, and these nodes' reports.
-    Expire(Vec<Snapshot>, Vec<String>),
+    /// Restore the generation's newest backup in private, compare it with our etcd, and store the verdict.
+    Drill(Generation),
+    Expire(Expiry),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,7 +84,16 @@ pub enum Outcome {
     Done,
     /// The snapshot or data that the task read is damaged. Trying again would not help.
     Damaged(String),
+    /// The snapshot is sound, and the journal after it can be replayed only this far.
+    JournalEnds(JournalEnd),
     Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("the journal ends at revision {revision}: {why}")]
+pub struct JournalEnd {
+    pub revision: i64,
+    pub why: String,
 }
 
 impl Task {
@@ -101,7 +111,8 @@ impl Task {
             Task::Rehearse(..) => "rehearse",
             Task::DeclareUsers { .. } => "declare-users",
             Task::Verify(_) => "verify",
-            Task::Expire(..) => "expire",
+            Task::Drill(_) => "drill",
+            Task::Expire(_) => "expire",
         }
     }
 }
@@ -179,10 +190,11 @@ impl fmt::Display for Task {
             Task::CheckData => write!(f, "checking the data on a private copy, since etcd keeps failing"),
             Task::Build(claim, ..) => write!(f, "building generation {}", claim.generation.number),
             Task::DeclareUsers { .. } => write!(f, "applying init-acl"),
-            Task::Rehearse(request, _) => write!(f, "checking that {} restores", request.snapshot),
+            Task::Rehearse(request, _) => write!(f, "checking that {} restores", request.backup),
             Task::Verify(snapshot) => write!(f, "verifying {}", snapshot.name),
-            Task::Expire(snapshots, reports) => {
-                write!(f, "deleting {} expired snapshots and {} old reports", snapshots.len(), reports.len())
+            Task::Drill(_) => write!(f, "restoring the newest backup in private, as a drill"),
+            Task::Expire(expiry) => {
+                write!(f, "deleting {} expired snapshots, and what else has expired", expiry.snapshots.len())
             }
         }
     }

@@ -1,16 +1,37 @@
-//! The leader's snapshots and their expiry. The schedule comes from the listing, so it survives a change of leader.
+//! When the leader takes a snapshot, and who writes the journal. The schedule comes from the listing, so it survives
+//! a change of leader.
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
-use super::memory::Condition;
 use super::situation::Situation;
-use super::{Action, PASS, Rule, StoreView, Task, act};
-use crate::cluster::{Cluster, Record, Snapshot};
+use super::{Action, PASS, Rule, StoreView, Task, act, retention};
+use crate::cluster::{Cluster, Generation, Id, Phase, Record, SegmentName, SnapshotName, Verdict, segment};
 
-/// The generation's newest sound snapshots that are kept whatever their age.
-const ALWAYS_KEPT: usize = 2;
+/// A snapshot that is brought forward still keeps this distance from the last.
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(5);
+const LONGEST_REPLAY: Duration = Duration::from_secs(60);
+
+/// The journal that this node writes whenever its etcd leads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Journaling {
+    pub generation: Generation,
+    pub cluster: Id,
+    pub member: Id,
+    /// The newest snapshot's revision, or 0. What the journal holds up to there no longer matters to planning.
+    pub backed_up: i64,
+}
+
+pub(super) fn journaling(now: &Situation) -> Option<Journaling> {
+    let data = now.data().filter(|data| Some(data.member) == now.seen.running)?;
+    let is_active = now.newest_record().is_some_and(|record| record.phase == Phase::Active);
+    let newest = now.seen.store.as_ref().ok().and_then(|store| store.catalog.of(data.generation).next());
+    (now.settings.journal && now.memory.in_scope && is_active).then(|| Journaling {
+        generation: data.generation,
+        cluster: data.cluster,
+        member: data.member,
+        backed_up: newest.map_or(0, |snapshot| snapshot.name.position.revision),
+    })
+}
 
 pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, cluster: &Cluster) -> Rule {
     if !now.leads() || now.seen.task.is_some() {
@@ -21,7 +42,7 @@ pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, clust
         Task::Snapshot(..) => now.settings.snapshot_interval.min(Duration::from_secs(60)),
         _ => now.settings.snapshot_interval,
     };
-    let retention = retention(now, store, record, cluster);
+    let retention = retention::next_task(now, store, record, cluster);
     // They take turns: where a snapshot takes longer than the interval, the next one is always due.
     let tasks = if now.memory.expiry_is_next { [retention, snapshot] } else { [snapshot, retention] };
     tasks
@@ -32,42 +53,44 @@ pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, clust
 }
 
 fn is_due(now: &Situation, store: &StoreView, cluster: &Cluster) -> bool {
-    let interval = now.settings.snapshot_interval;
-    let mut usable = store.catalog.of(cluster.generation).filter(|snapshot| !now.memory.is_damaged(snapshot, false));
+    let usable = store.catalog.of(cluster.generation).filter(|snapshot| !now.memory.is_damaged(snapshot, false));
+    let names = usable.map(|snapshot| &snapshot.name);
+    let none_within =
+        |interval| names.clone().all(|name| now.seen.time.duration_since(name.time).unsigned_abs() >= interval);
     let position = now.seen.quorum.as_ref().and_then(|list| list.position);
-    let unchanged = usable.clone().any(|snapshot| Some(snapshot.name.position) == position);
-    let recent = usable.any(|snapshot| now.seen.time.duration_since(snapshot.name.time).unsigned_abs() < interval);
-    !store.catalog.committed.contains(&cluster.generation) || !unchanged && !recent
+    let changed = names.clone().all(|name| Some(name.position) != position);
+    let is_urgent =
+        names.clone().next().is_some_and(|newest| failed_its_drill(store, newest) || journal_falls_short(now, newest));
+    !store.catalog.committed.contains(&cluster.generation)
+        || changed && none_within(now.settings.snapshot_interval)
+        || is_urgent && none_within(SHORTEST_INTERVAL)
 }
 
-fn retention(now: &Situation, store: &StoreView, record: &Record, cluster: &Cluster) -> Option<Task> {
-    if record.paused || record.restore.is_some() {
-        return None;
-    }
-    let ttl = now.settings.snapshot_ttl;
-    let undamaged = store.catalog.of(cluster.generation).filter(|snapshot| !now.memory.is_damaged(snapshot, false));
-    let kept: Vec<&Snapshot> = undamaged.take(ALWAYS_KEPT).collect();
-    let has_expired =
-        |time: Timestamp| Duration::try_from(now.seen.time.duration_since(time)).is_ok_and(|age| age > ttl);
-    // An earlier generation's last state is what undoes a restore, however long ago its snapshot was taken.
-    let undoes = |snapshot: &Snapshot| {
-        let generation = snapshot.name.generation;
-        generation != cluster.generation
-            && !has_expired(cluster.formed)
-            && store.catalog.of(generation).next() == Some(snapshot)
-    };
-    let expendable = |snapshot: &&Snapshot| {
-        !kept.is_empty() && !kept.contains(snapshot) && has_expired(snapshot.name.time) && !undoes(snapshot)
-    };
-    let expired: Vec<Snapshot> = store.catalog.snapshots.iter().filter(expendable).cloned().collect();
-    // Nothing goes until what stays has been read back whole.
-    if let Some(unverified) = kept.iter().find(|snapshot| !expired.is_empty() && !now.memory.sound.contains(snapshot)) {
-        return Some(Task::Verify((*unverified).clone()));
-    }
-    let departed = store
-        .reports
-        .keys()
-        .filter(|node| now.memory.held(&Condition::Departed((*node).clone())) > now.settings.unhealthy_member_ttl);
-    let departed: Vec<String> = departed.cloned().collect();
-    (!expired.is_empty() || !departed.is_empty()).then_some(Task::Expire(expired, departed))
+fn failed_its_drill(store: &StoreView, snapshot: &SnapshotName) -> bool {
+    let drill = store.catalog.newest_drill(snapshot.generation);
+    drill.is_some_and(|drill| drill.verdict == Verdict::Failed && drill.snapshot_time == snapshot.time)
+}
+
+/// Whether this snapshot and the journal after it no longer bring back everything, and quickly.
+fn journal_falls_short(now: &Situation, snapshot: &SnapshotName) -> bool {
+    let position = now.seen.quorum.as_ref().and_then(|list| list.position);
+    // A watch shows no change to users or roles.
+    let users_changed = position.is_some_and(|position| position.users > snapshot.position.users);
+    let from = snapshot.position.revision;
+    let tail_falls_short =
+        now.seen.tail.iter().flatten().filter(|it| it.generation == snapshot.generation).any(|tail| {
+            // A tail that begins later is from beside a newer snapshot, which has gone or is damaged.
+            tail.reach(snapshot.generation, from).is_none_or(|reach| reach < tail.highest())
+                || segment::chain(&tail.segments, from).map(replay_time).sum::<Duration>() > LONGEST_REPLAY
+        });
+    now.settings.journal && (users_changed || tail_falls_short)
+}
+
+/// A cautious estimate of what the segment adds to a recovery: its download, and etcd's work on its revisions.
+fn replay_time(segment: &SegmentName) -> Duration {
+    const DOWNLOAD: Duration = Duration::from_millis(5);
+    const REVISIONS_A_SECOND: f64 = 20_000.0;
+    const BYTES_A_SECOND: f64 = (16 << 20) as f64;
+    let work = (segment.last - segment.first + 1) as f64 / REVISIONS_A_SECOND + segment.size as f64 / BYTES_A_SECOND;
+    DOWNLOAD + Duration::from_secs_f64(work.min(LONGEST_REPLAY.as_secs_f64()))
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use super::memory::Condition;
 use super::situation::{Situation, all_reports};
+use super::source::{self, Choice};
 use super::{Fate, Rule, StoreView, Task, Wait, access, wait};
-use crate::cluster::{
-    Catalog, Claim, Cluster, EventKind, Generation, Member, Origin, OwnData, Phase, Record, Role, SnapshotName, Source,
-};
+use crate::cluster::{Claim, Cluster, EventKind, Generation, Member, Origin, OwnData, Phase, Record, Role, Source};
 
 /// More revisions than any cluster can have handed out since it was last heard of.
 const REVISION_GAP: i64 = 1 << 36;
@@ -23,16 +22,16 @@ pub(super) fn form(now: &Situation, store: &StoreView, record: &Record) -> Rule 
     if let Some(reason) = now.unfit() {
         return wait(reason);
     }
-    let (source, passed_over) = match choose_source(now, store, record) {
+    let choice = match source::choose(now, store, record) {
         Ok(choice) => choice,
         Err(reason) => return wait(reason),
     };
     // Better data has come, or ours was damaged. A new id keeps the two builds' backups apart.
-    let Some(claim) = own_claim.filter(|claim| claim.source == source) else {
-        return stake(now, store, record, source);
+    let Some(claim) = own_claim.filter(|claim| claim.source == choice.source) else {
+        return stake(now, store, record, choice.source);
     };
     match now.data().filter(|data| data.generation == claim.generation && now.has_whole_data()) {
-        Some(data) => commit(now, store, record, claim, data, passed_over),
+        Some(data) => commit(now, store, record, claim, data, choice),
         None => {
             let access = access::for_next_generation(now, store, record);
             now.begin(Task::Build(Box::new(claim.clone()), Box::new(record.clone()), access))
@@ -48,50 +47,6 @@ fn has_stalled(now: &Situation, record: &Record, claim: &Claim) -> bool {
         || now.seen.fleet.as_ref().is_ok_and(|fleet| fleet.fates.get(name) == Some(&Fate::Terminated))
 }
 
-/// What the next generation is built from, and the newer snapshots that are damaged.
-pub(super) type Choice = (Option<Source>, Vec<SnapshotName>);
-
-fn choose_source(now: &Situation, store: &StoreView, record: &Record) -> Result<Choice, Wait> {
-    if let Some(request) = record.restore.as_ref().filter(|_| record.phase == Phase::Restoring) {
-        let source = Source { snapshot: request.snapshot.clone(), external: false };
-        if now.memory.damaged.contains(&source) || store.catalog.find(&source.snapshot).is_none() {
-            let why = format!("{} is damaged or gone; choose another with `etcd-warden restore`", source.snapshot);
-            return Err(Wait::NothingToRestore(why));
-        }
-        return Ok((Some(source), Vec::new()));
-    }
-    let Some(generation) = record.generation() else { return first_source(now) };
-    // An earlier generation is a history that was left behind, perhaps on purpose. Only an operator goes back to it.
-    newest_sound(now, &store.catalog, generation, false).ok_or_else(|| {
-        let number = generation.number;
-        Wait::NothingToRestore(format!(
-            "generation {number} has no sound snapshot; choose one with `etcd-warden restore`"
-        ))
-    })
-}
-
-pub(super) fn first_source(now: &Situation) -> Result<Choice, Wait> {
-    match &now.seen.external {
-        None => Ok((None, Vec::new())),
-        Some(Err(error)) => Err(Wait::Store(format!("recovery.restore-from: {error}"))),
-        Some(Ok(catalog)) => catalog
-            .newest_generation()
-            .and_then(|generation| newest_sound(now, catalog, generation, true))
-            .ok_or_else(|| {
-                Wait::NothingToRestore(
-                    "recovery.restore-from has no sound snapshot of its newest generation".to_owned(),
-                )
-            }),
-    }
-}
-
-fn newest_sound(now: &Situation, catalog: &Catalog, generation: Generation, external: bool) -> Option<Choice> {
-    let snapshots = catalog.of(generation);
-    let sound = snapshots.clone().find(|snapshot| !now.memory.is_damaged(snapshot, external))?;
-    let passed_over = snapshots.take_while(|snapshot| *snapshot != sound).map(|snapshot| snapshot.name.clone());
-    Some((Some(Source { snapshot: sound.name.clone(), external }), passed_over.collect()))
-}
-
 /// The highest revision in the record, the reports and the backups that `counts`.
 fn highest_revision(now: &Situation, store: &StoreView, record: &Record, counts: impl Fn(Generation) -> bool) -> i64 {
     let backed_up = store.catalog.snapshots.iter().filter(|snapshot| counts(snapshot.name.generation));
@@ -99,6 +54,7 @@ fn highest_revision(now: &Situation, store: &StoreView, record: &Record, counts:
         .map(|snapshot| snapshot.name.position.revision)
         .chain(all_reports(now.seen, store).filter_map(|report| report.revision))
         .chain(now.memory.revision)
+        .chain(now.seen.tail.iter().flatten().filter(|tail| counts(tail.generation)).map(|tail| tail.highest()))
         .chain(record.cluster.as_ref().map(|cluster| cluster.first_revision))
         .max()
         .unwrap_or(0)
@@ -106,16 +62,14 @@ fn highest_revision(now: &Situation, store: &StoreView, record: &Record, counts:
 
 pub(super) fn new_claim(now: &Situation, store: &StoreView, record: &Record, source: Option<Source>) -> Claim {
     let first_revision = source.as_ref().map_or(1, |source| {
-        highest_revision(now, store, record, |_| true)
-            .max(source.snapshot.position.revision)
-            .saturating_add(REVISION_GAP)
+        highest_revision(now, store, record, |_| true).max(source.backup.revision()).saturating_add(REVISION_GAP)
     });
     let generation = Generation { number: record.generation_number().saturating_add(1), id: now.seen.random };
     Claim { generation, seat: now.seen.me.clone(), boot: now.seen.boot, source, first_revision }
 }
 
 pub(super) fn describe(claim: &Claim) -> String {
-    let from = claim.source.as_ref().map_or("nothing".to_owned(), |source| source.snapshot.to_string());
+    let from = claim.source.as_ref().map_or("nothing".to_owned(), |source| source.backup.to_string());
     format!("{} is forming generation {} from {from}", claim.seat.name, claim.generation.number)
 }
 
@@ -130,14 +84,15 @@ fn commit(
     record: &Record,
     claim: &Claim,
     data: &OwnData,
-    passed_over: Vec<SnapshotName>,
+    Choice { passed_over, journal_damage, .. }: Choice,
 ) -> Rule {
     if store.catalog.of(claim.generation).next().is_none() {
         return stake(now, store, record, claim.source.clone());
     }
     let highest_known_revision =
         highest_revision(now, store, record, |generation| Some(generation) == record.generation());
-    let origin = claim.source.clone().map(|source| Origin { source, highest_known_revision, passed_over });
+    let origin =
+        claim.source.clone().map(|source| Origin { source, highest_known_revision, passed_over, journal_damage });
     let how = origin.as_ref().map_or("empty".to_owned(), Origin::to_string);
     let founder = Member { id: data.member, seat: now.seen.me.clone(), role: Role::Voter, boot: Some(now.seen.boot) };
     now.swap(record, EventKind::Formation, format!("generation {} is active, {how}", claim.generation.number), |next| {

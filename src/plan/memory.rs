@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::situation::{Situation, Standing, age};
-use super::{Action, Fate, Observation, Outcome, Settings, Step, Task};
-use crate::cluster::{Generation, Holding, Id, LocalState, Phase, Record, Rehearsal, Role, Snapshot, Source};
+use super::{Action, Fate, JournalEnd, Observation, Outcome, Settings, Step, Task};
+use crate::cluster::{Generation, Holding, Id, LocalState, Phase, Record, Rehearsal, Role, Snapshot, SnapshotName};
 
 /// A longer gap between two observations means that we were frozen or blind, and shows nothing about others.
 const LONGEST_GAP: Duration = Duration::from_secs(20);
@@ -70,7 +70,14 @@ pub struct Memory {
     pub(super) revision: Option<i64>,
     pub(super) progress: u64,
     pub(super) sound: BTreeSet<Snapshot>,
-    pub(super) damaged: BTreeSet<Source>,
+    /// Each with whether it lies in the store of `recovery.restore-from`.
+    damaged: BTreeSet<(SnapshotName, bool)>,
+    /// Where the journal after a snapshot was found to be damaged.
+    pub(super) journal_ends: BTreeMap<SnapshotName, JournalEnd>,
+    /// The revision up to which this run has deleted each generation's journal.
+    pub(super) trimmed: BTreeMap<Generation, i64>,
+    /// The store was ours when we could last tell.
+    pub(super) in_scope: bool,
     /// The verdict on our data since etcd last failed: Some(None) is sound.
     pub(super) data_damage: Option<Option<String>>,
     /// The store has had what `member/` holds since etcd last ran.
@@ -92,6 +99,11 @@ impl Memory {
         let situation = Situation::new(seen, self, settings);
         let conditions = conditions(&situation);
         let record = situation.trusted().filter(|record| self.record.as_ref() != Some(record)).cloned();
+        let in_scope = match situation.standing {
+            Standing::Trusted(..) => true,
+            Standing::OutOfScope(_) => false,
+            Standing::Unknown(_) | Standing::Doubted(_) => self.in_scope,
+        };
         let held = situation.data().map(|data| data.member);
         let revision = situation.own_probe().map(|probe| probe.revision);
         if let Some((record, list)) = situation.trusted().zip(seen.quorum.as_ref()) {
@@ -106,7 +118,7 @@ impl Memory {
         if self.timers.get(&Condition::Working).is_some_and(|held| *held < LONGEST_WORK) || self.is_retrying_upload() {
             self.progress = self.progress.max(seen.uptime.as_secs());
         }
-        self.uptime = seen.uptime;
+        (self.uptime, self.in_scope) = (seen.uptime, in_scope);
         self.record = record.or(self.record.take());
         self.held_ids.extend(held);
         // A volume may have been mounted over the data that these verdicts are about.
@@ -136,6 +148,7 @@ impl Memory {
         let damage = match outcome {
             Outcome::Failed(error) => return self.note_failure(action, error),
             Outcome::Damaged(damage) => Some(damage.clone()),
+            Outcome::JournalEnds(end) => Some(end.to_string()),
             Outcome::Done => None,
         };
         self.failures.remove(action.label());
@@ -152,15 +165,25 @@ impl Memory {
             }
             (Action::Begin(task @ Task::DeclareUsers { .. }), _) => self.declared = Some(task.clone()),
             (Action::Begin(Task::CheckData), damage) => self.data_damage = Some(damage),
-            (Action::Begin(Task::Build(claim, ..)), Some(_)) => self.damaged.extend(claim.source.clone()),
+            (Action::Begin(Task::Build(claim, ..)), Some(_)) => {
+                let Some(source) = &claim.source else { return };
+                let snapshot = source.backup.snapshot.clone();
+                match outcome {
+                    Outcome::JournalEnds(end) => drop(self.journal_ends.insert(snapshot, end.clone())),
+                    _ => drop(self.damaged.insert((snapshot, source.external))),
+                }
+            }
             (Action::Begin(Task::Rehearse(request, _)), error) => {
                 self.rehearsal = Some(Rehearsal { request: request.id, error })
             }
             (Action::Begin(Task::Verify(snapshot)), None) => drop(self.sound.insert(snapshot.clone())),
             (Action::Begin(Task::Verify(snapshot)), Some(_)) => {
-                self.damaged.insert(Source { snapshot: snapshot.name.clone(), external: false });
+                self.damaged.insert((snapshot.name.clone(), false));
             }
-            (Action::Begin(Task::Expire(snapshots, _)), _) => self.sound.retain(|sound| !snapshots.contains(sound)),
+            (Action::Begin(Task::Expire(expiry)), _) => {
+                self.sound.retain(|sound| !expiry.snapshots.contains(sound));
+                self.trimmed.extend(&expiry.journal);
+            }
             _ => {}
         }
     }
@@ -232,7 +255,7 @@ impl Memory {
     }
 
     pub(super) fn is_damaged(&self, snapshot: &Snapshot, external: bool) -> bool {
-        self.damaged.contains(&Source { snapshot: snapshot.name.clone(), external })
+        self.damaged.contains(&(snapshot.name.clone(), external))
     }
 
     /// The step as a sentence, with the error that its last attempt met.

@@ -5,6 +5,7 @@
 pub mod access;
 mod action;
 mod backups;
+mod drills;
 mod formation;
 mod lifecycle;
 mod loss;
@@ -13,12 +14,17 @@ mod memory;
 mod observation;
 pub mod operator;
 mod own_data;
+pub mod prefix;
 mod recovery;
 mod repair;
+mod retention;
 mod situation;
+mod source;
+pub mod timeline;
 mod wait;
 
-pub use action::{Action, Change, Launch, Outcome, Step, Task};
+pub use action::{Action, Change, JournalEnd, Launch, Outcome, Step, Task};
+pub use backups::Journaling;
 pub use lifecycle::Request;
 pub use membership::MAX_VOTERS;
 pub use memory::Memory;
@@ -26,6 +32,8 @@ pub use observation::{
     Disk, EtcdMember, Fact, Fate, Files, Fleet, Hook, Instance, Lifecycle, Listing, MemberList, Notices, Observation,
     Probe, Settings, StoreView, Stored,
 };
+pub use retention::{Expiry, Keep};
+pub use source::journal_to_observe;
 pub use wait::Wait;
 
 use std::ops::ControlFlow;
@@ -55,6 +63,8 @@ pub struct Decision {
     /// The node is a voter that means to stay. It is ready if it has a quorum as well.
     pub in_service: bool,
     pub requests: Vec<Request>,
+    /// The journal to write whenever our etcd leads.
+    pub journal: Option<Journaling>,
 }
 
 /// Decides one step. `memory` must have taken note of this observation.
@@ -65,7 +75,14 @@ pub fn plan(seen: &Observation, memory: &Memory, settings: &Settings) -> Decisio
     let foreign = situation.data().is_some() && situation.held.is_none();
     let publish = situation.may_write() && !foreign && situation.stored_report(&report.name) != Some(&report);
     let requests = lifecycle::requests(&situation, &step);
-    Decision { step, report, publish, in_service: situation.in_service(), requests }
+    Decision {
+        step,
+        report,
+        publish,
+        in_service: situation.in_service(),
+        requests,
+        journal: backups::journaling(&situation),
+    }
 }
 
 /// The cluster whose members an observation must ask: that of the newer of the stored record and the one we hold.
@@ -111,6 +128,7 @@ fn follow(now: &Situation, store: &StoreView, record: &Record) -> Rule {
     }
     access::keep_declared(now, record)?;
     backups::keep_up(now, store, record, cluster)?;
+    drills::hold_when_due(now, store, record, cluster)?;
     membership::copy_from_etcd(now, record, cluster)?;
     recovery::answer_operator(now, store, record, cluster)?;
     if record.paused {

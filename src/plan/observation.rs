@@ -4,12 +4,13 @@
 //! record is at least as new as any report or backup, and a member list at least as new as the record.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Task;
-use crate::cluster::{Catalog, Endpoint, Id, LocalState, Position, Record, Report, Scope, Seat};
+use super::{Keep, Task};
+use crate::cluster::{Catalog, Endpoint, Id, LocalState, Position, Record, Report, Scope, Seat, Tail};
 
 /// A fact, or why it is unknown. Absence is a known fact, and lives inside `T`.
 pub type Fact<T> = Result<T, String>;
@@ -19,6 +20,10 @@ pub struct Settings {
     pub unhealthy_member_ttl: Duration,
     pub snapshot_interval: Duration,
     pub snapshot_ttl: Duration,
+    pub keep: Keep,
+    pub journal: bool,
+    /// Zero: no drills.
+    pub verify_interval: Duration,
     pub recovery_wait: Duration,
     pub manual_recovery: bool,
     /// 6 for etcd 3.6.
@@ -46,6 +51,8 @@ pub struct Observation {
     pub store: Fact<StoreView>,
     /// The backups of `recovery.restore-from`. None: not configured.
     pub external: Option<Fact<Catalog>>,
+    /// The end of the journal: as the leader writes it, or as listed for `journal_to_observe`. None: neither.
+    pub tail: Option<Fact<Arc<Tail>>>,
     pub disk: Fact<Disk>,
     /// The member id that our etcd child runs as.
     pub running: Option<Id>,

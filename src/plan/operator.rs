@@ -38,6 +38,11 @@ impl Operator {
         record.next(Event { kind: EventKind::Operator, time: self.time, by: self.name.clone(), text })
     }
 
+    /// For the history alone.
+    pub fn remark(&self, record: &Record, text: String) -> Record {
+        self.next(record, text)
+    }
+
     pub fn set_paused(&self, record: &Record, paused: bool) -> Record {
         Record { paused, ..self.next(record, if paused { "paused" } else { "resumed" }.to_owned()) }
     }
@@ -69,12 +74,12 @@ impl Operator {
     pub fn request_restore(&self, record: &Record, request: RestoreRequest) -> Result<Record, String> {
         refuse_if_paused(record)?;
         cluster(record)?;
-        let mut next = self.next(record, format!("a restore of {} is requested", request.snapshot));
+        let mut next = self.next(record, format!("a restore of {} is requested", request.backup));
         match (record.phase, &record.restore) {
             (Phase::Active, Some(other)) if other.expires > self.time => {
                 return Err(format!(
                     "a restore of {} is pending; wait, or run `etcd-warden restore --cancel`",
-                    other.snapshot
+                    other.backup
                 ));
             }
             (Phase::Active, _) => {}

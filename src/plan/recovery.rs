@@ -80,7 +80,7 @@ pub(super) fn answer_operator(now: &Situation, store: &StoreView, record: &Recor
     {
         return PASS;
     }
-    let text = format!("restoring {}: generation {} stops", request.snapshot, cluster.generation.number);
+    let text = format!("restoring {}: generation {} stops", request.backup, cluster.generation.number);
     now.swap(record, EventKind::Recovery, text, |next| next.phase = Phase::Restoring)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::situation::{Situation, age, all_reports};
-use super::{Action, Fleet, MemberList, PASS, Rule, StoreView, Stored, Wait, act, formation, membership, wait};
+use super::{Action, Fleet, MemberList, PASS, Rule, StoreView, Stored, Wait, act, formation, membership, source, wait};
 use crate::cluster::{Cluster, EventKind, Holding, Phase, Record, Report, majority};
 
 /// A node that has just started needs a moment to write its first report.
@@ -119,8 +119,8 @@ fn first_boot(now: &Situation, store: &StoreView, sequence: u64) -> Rule {
     if let Some(reason) = now.unfit() {
         return wait(reason);
     }
-    let (source, scope) = match (formation::first_source(now), &now.seen.scope) {
-        (Ok((source, _)), Ok(scope)) => (source, scope.clone()),
+    let (source, scope) = match (source::first(now), &now.seen.scope) {
+        (Ok(choice), Ok(scope)) => (choice.source, scope.clone()),
         (Err(reason), _) => return wait(reason),
         (_, Err(error)) => return wait(Wait::Cloud(error.clone())),
     };

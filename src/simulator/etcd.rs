@@ -42,6 +42,7 @@ impl World {
                 if self.chance(600) {
                     let last = self.rafts[r].last();
                     self.commit(r, Entry { revision: last.revision + 1, ..last });
+                    self.rafts[r].written_at.push((last.revision + 1, self.now));
                 }
                 self.check_serving(r);
             }

@@ -98,6 +98,7 @@ impl World {
                 note!(self, "FAULT the store is down until {until}");
                 self.store.down_until = until;
             }
+            DamageSnapshot if self.settings.journal && self.rng.bool() => self.damage_segment(),
             DamageSnapshot => (0..self.rng.u8(1..=2)).for_each(|_| self.damage_snapshot()),
             Tamper => self.tamper(),
             Command => self.command(),
@@ -140,7 +141,7 @@ impl World {
                 host.was_told_to_leave |= until > self.now + 15_000 || host.until.overlooked > 0;
                 host.until.overlooked = until;
             }
-            Skew => host.skew = self.rng.i64(-120_000..120_000),
+            Skew => (host.skew, self.oracle.had_skew) = (self.rng.i64(-120_000..120_000), true),
             Wipe | WipeFiles | LoseLog | Corrupt => self.harm_disk(h, fault),
             Terminate => {
                 if self.chance(100) {

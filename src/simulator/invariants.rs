@@ -20,6 +20,7 @@ pub struct Oracle {
     /// The last raft to have opened its ports.
     open: Option<usize>,
     highest_revision: i64,
+    pub had_skew: bool,
 }
 
 pub struct Tampering {
@@ -31,6 +32,10 @@ pub struct Tampering {
 impl World {
     pub fn raft_of(&self, generation: Generation) -> Option<usize> {
         self.rafts.iter().position(|raft| raft.generation == generation)
+    }
+
+    pub fn is_open(&self, r: usize) -> bool {
+        self.oracle.open == Some(r)
     }
 
     fn intact(&self, r: usize) -> Peers {
@@ -214,23 +219,45 @@ impl World {
         let Some(before) = self.store.record.content.valid() else {
             return self.fail("G1: a generation is committed without a claim".to_owned());
         };
-        let source = cluster.origin.as_ref().map(|origin| &origin.source.snapshot);
+        let source = cluster.origin.as_ref().map(|origin| &origin.source.backup);
         if before.claim.as_ref().map(|claim| claim.generation) != Some(cluster.generation) {
             return self.fail("G1: a generation is committed without its claim".to_owned());
         }
         if before.phase == Phase::Restoring {
             self.coverage.count("restore");
-            if source != before.restore.as_ref().map(|request| &request.snapshot) {
-                self.fail("a restore brings back another snapshot than the one asked for".to_owned());
+            if source.is_some_and(|source| source.replay_to.is_some()) {
+                self.coverage.count("restore to a revision");
+            }
+            if source != before.restore.as_ref().map(|request| &request.backup) {
+                self.fail("a restore brings back another backup than the one asked for".to_owned());
             }
             return;
         }
         let Some(old) = before.generation().and_then(|generation| self.raft_of(generation)) else { return };
         let raft = &self.rafts[old];
-        let Some(source) = source.filter(|source| source.generation == raft.generation) else {
+        let Some(backup) = source.filter(|source| source.snapshot.generation == raft.generation) else {
             return self.fail("G3: recovery does not report a source in the generation before".to_owned());
         };
+        let source = &backup.snapshot;
         self.coverage.count("recovery");
+        if backup.replay_to.is_some() {
+            let is_a_survivors = raft.ended_at.is_some_and(|ended| self.store.sound.get(source) > Some(&ended));
+            self.coverage.count(if is_a_survivors {
+                "recovery with the journal on a survivor's data"
+            } else {
+                "recovery with the journal"
+            });
+        }
+        let cut_off = cluster.origin.as_ref().is_some_and(|origin| origin.journal_damage.is_some());
+        if cut_off {
+            self.coverage.count("damaged journal cut off");
+        }
+        // Once a damaged segment has been met, none that comes late to stand in for it is looked for.
+        let by = raft.ended_at.filter(|_| cut_off).unwrap_or(observed_at);
+        let sound = self.store.sound_of(raft.generation).filter(|(_, at)| **at < by);
+        if sound.map(|(name, _)| self.store.sound_reach(name, by)).max() > Some(backup.revision()) {
+            return self.fail("G3: recovery leaves out revisions that the journal has".to_owned());
+        }
         if cluster.origin.as_ref().is_some_and(|origin| !origin.passed_over.is_empty()) {
             self.coverage.count("damaged snapshot passed over");
         }
@@ -245,7 +272,7 @@ impl World {
         if survivors != 0 {
             self.coverage.count("recovery from a survivor");
         }
-        if let Some(p) = each(survivors).find(|p| raft.position(*p) > source.position) {
+        if let Some(p) = each(survivors).find(|p| raft.position(*p).revision > backup.revision()) {
             self.fail(format!("G3: recovery leaves out newer data on n{}", raft.peers[p].host));
         }
     }
@@ -279,6 +306,7 @@ impl World {
         let recorded = |p: usize| record.members().iter().any(|it| it.id == raft.peers[p].id && it.role == Role::Voter);
         content
             && self.late.is_empty()
+            && self.is_backed_up(r)
             && (record.phase, record.generation()) == (Phase::Active, Some(raft.generation))
             && (followers, last.members) == (last.voters, last.voters)
             && each(last.voters).all(|p| recorded(p) && self.hosts[raft.peers[p].host].is_wanted())

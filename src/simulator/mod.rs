@@ -18,6 +18,7 @@ mod etcd;
 mod faults;
 mod host;
 mod invariants;
+mod journal;
 mod node;
 mod operator;
 mod raft;
@@ -60,7 +61,17 @@ const MUST_HAPPEN: &[&str] = &[
     "check-data",
     "expire",
     "mount-missing",
+    "journal gap",
+    "recovery with the journal",
+    "recovery with the journal on a survivor's data",
+    "damaged journal cut off",
+    "restore to a revision",
+    "journal trimmed",
+    "drill failed",
 ];
+
+/// The seeds below this run with the journal and the drills off.
+const FIRST_WITH_JOURNAL: u64 = 10_000_000;
 
 #[derive(Default)]
 struct Summary {
@@ -97,7 +108,7 @@ impl Summary {
 #[test]
 fn fixed_seeds() {
     let mut summary = Summary::default();
-    (0..1500).for_each(|seed| summary.run(seed));
+    (0..600).chain(FIRST_WITH_JOURNAL..FIRST_WITH_JOURNAL + 900).for_each(|seed| summary.run(seed));
     summary.require_success();
     let missing: Vec<_> = MUST_HAPPEN.iter().filter(|event| !summary.coverage.has(event)).collect();
     assert!(missing.is_empty(), "no seed came to {missing:?}:\n{}", summary.coverage);
@@ -135,7 +146,7 @@ fn seeds_that_found_bugs() {
 
 #[test]
 fn a_seed_reproduces_its_run() {
-    let trace = || World::run(7, Trace::on()).trace.to_string();
+    let trace = || World::run(FIRST_WITH_JOURNAL + 7, Trace::on()).trace.to_string();
     assert_eq!(trace(), trace());
 }
 

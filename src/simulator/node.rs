@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::host::Data;
+use super::journal::Recorder;
 use super::store::Write;
 use super::tasks::Job;
 use super::world::{Millis, World};
@@ -30,6 +31,7 @@ pub struct Supervisor {
     pub observed_at: Millis,
     pub record_tag: u64,
     pub job: Option<Job>,
+    pub journal: Recorder,
     pub ended_job: Option<(Action, Outcome)>,
     pub etcd_exit: Option<String>,
     /// It has had SIGTERM, and will be started again this long after it exits.
@@ -92,6 +94,7 @@ impl World {
             notices: plan::Notices::default(),
             store: Err(String::new()),
             external: None,
+            tail: None,
             disk: Err(String::new()),
             running: None,
             task: None,
@@ -107,6 +110,7 @@ impl World {
             observed_at: self.now,
             record_tag: 0,
             job: None,
+            journal: Recorder::default(),
             ended_job: None,
             etcd_exit: None,
             stop: None,
@@ -275,12 +279,13 @@ impl World {
 
     fn decide(&mut self, h: usize, node: &mut Supervisor) -> Stage {
         node.seen.live = self.read_live(h, node);
+        self.read_journal(h, node);
         node.seen.uptime = Duration::from_millis(self.now - node.started_at);
         node.seen.time = self.time(self.hosts[h].skew);
         node.seen.random.0 = self.rng.u64(..1 << 40);
         node.memory.note_observation(&node.seen, &self.settings);
         let decision = plan::plan(&node.seen, &node.memory, &self.settings);
-        node.status = Some(decision.report);
+        (node.status, node.journal.order) = (Some(decision.report), decision.journal);
         if decision.publish { Stage::Publish(decision.step) } else { Stage::Act(decision.step) }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::host::endpoint;
 use super::store::Write;
 use super::world::{Millis, World};
-use crate::cluster::{Record, RestoreRequest, Scope, SnapshotName};
+use crate::cluster::{Backup, Record, RestoreRequest, Scope, SnapshotName};
 use crate::plan::Wait;
 use crate::plan::operator::{Operator, Recover};
 
@@ -32,8 +32,8 @@ impl World {
         let _ = self.apply(swap);
     }
 
-    fn restore_request(&mut self, record: &Record, snapshot: SnapshotName) {
-        let request = RestoreRequest { id: self.new_id(), snapshot, expires: self.time(60_000) };
+    fn restore_request(&mut self, record: &Record, backup: Backup) {
+        let request = RestoreRequest { id: self.new_id(), backup, expires: self.time(60_000) };
         self.submit("operator: restore", self.operator().request_restore(record, request));
     }
 
@@ -50,7 +50,11 @@ impl World {
                 let catalog = &self.store.catalog;
                 let counted = catalog.snapshots.iter().filter(|it| catalog.committed.contains(&it.name.generation));
                 if let Some(snapshot) = self.rng.choice(counted.collect::<Vec<_>>()) {
-                    self.restore_request(&record, snapshot.name.clone());
+                    let (from, to) =
+                        (snapshot.name.position.revision, self.store.sound_reach(&snapshot.name, Millis::MAX));
+                    let backup =
+                        Backup::new(snapshot.name.clone(), if to > from { self.rng.i64(from..=to) } else { from });
+                    self.restore_request(&record, backup);
                 }
             }
         }
@@ -146,9 +150,9 @@ impl World {
             self.recover(&record, Some(Scope { moved_to, ..self.cloud.scope() }));
         } else if self.someone_waits(|wait| matches!(wait, Wait::NothingToRestore(_))) {
             let committed = |name: &&SnapshotName| self.store.catalog.committed.contains(&name.generation);
-            match self.store.sound.keys().rfind(committed).cloned() {
-                Some(name) if record.restore.as_ref().is_some_and(|request| request.snapshot == name) => {}
-                Some(name) => self.restore_request(&record, name),
+            match self.store.sound.keys().rfind(committed).cloned().map(Backup::from) {
+                Some(backup) if record.restore.as_ref().is_some_and(|request| request.backup == backup) => {}
+                Some(backup) => self.restore_request(&record, backup),
                 None => self.excuse("limit: every backup is damaged"),
             }
         } else if self.someone_waits(|wait| {

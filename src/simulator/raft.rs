@@ -71,6 +71,8 @@ pub struct Raft {
     pub replaced: bool,
     pub backup_damaged_at: Option<Millis>,
     pub served_at: Option<Millis>,
+    /// When each revision was committed.
+    pub written_at: Vec<(i64, Millis)>,
 }
 
 impl Raft {
@@ -90,6 +92,7 @@ impl Raft {
             replaced: false,
             backup_damaged_at: None,
             served_at: None,
+            written_at: Vec::new(),
         }
     }
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::world::{Late, Millis, World};
-use crate::cluster::{Catalog, Generation, Record, Report, Snapshot, SnapshotName};
-use crate::plan::Stored;
+use crate::cluster::{Catalog, DrillName, Generation, Record, Report, SegmentName, Snapshot, SnapshotName};
+use crate::plan::{Expiry, Stored};
 
 /// The record's object. Like an ETag, the tag comes back with the content when that is rolled back.
 #[derive(Clone)]
@@ -28,6 +28,8 @@ pub struct Store {
     pub catalog: Catalog,
     /// The snapshots that are not damaged, and when each came.
     pub sound: BTreeMap<SnapshotName, Millis>,
+    /// When each came. None: it is damaged.
+    pub segments: BTreeMap<SegmentName, Option<Millis>>,
     pub copies: BTreeMap<Generation, Record>,
     pub has_history: bool,
     pub down_until: Millis,
@@ -45,9 +47,10 @@ pub enum Write {
     Report(Box<Report>),
     Copy(Box<Record>),
     Snapshot(SnapshotName),
+    Segment(SegmentName),
+    Drill(DrillName),
     Expire {
-        snapshots: Vec<Snapshot>,
-        reports: Vec<String>,
+        expiry: Expiry,
         observed_at: Millis,
     },
 }
@@ -130,7 +133,25 @@ impl World {
                 self.store.sound.insert(name.clone(), self.now);
                 self.store.list(name, "sound");
             }
-            Write::Expire { snapshots, reports, observed_at } => {
+            Write::Segment(name) => {
+                note!(self, "store: has revisions {} to {} from {}", name.first, name.last, name.node);
+                self.store.segments.insert(name, Some(self.now));
+            }
+            Write::Drill(name) => {
+                self.store.catalog.drills.insert(name);
+                self.store.edition += 1;
+            }
+            Write::Expire { expiry, observed_at } => {
+                self.check_journal_expiry(&expiry, observed_at);
+                let Expiry { snapshots, journal, drills, reports } = expiry;
+                let count = self.store.segments.len();
+                self.store
+                    .segments
+                    .retain(|name, _| journal.get(&name.generation).is_none_or(|floor| name.last > *floor));
+                if self.store.segments.len() < count {
+                    self.coverage.count("journal trimmed");
+                }
+                self.store.catalog.drills.retain(|drill| !drills.contains(drill));
                 let names: BTreeSet<_> = snapshots.into_iter().map(|snapshot| snapshot.name).collect();
                 note!(
                     self,

@@ -5,8 +5,10 @@ use super::node::Supervisor;
 use super::raft::{Peer, Raft};
 use super::store::Write;
 use super::world::{Millis, World};
-use crate::cluster::{Claim, Generation, LocalState, OwnData, Position, Record, SnapshotName};
-use crate::plan::{Action, Outcome, Task};
+use crate::cluster::{
+    Backup, Claim, DrillName, Generation, LocalState, OwnData, Position, Record, SnapshotName, Verdict, segment,
+};
+use crate::plan::{Action, JournalEnd, Outcome, Task};
 
 pub struct Job {
     pub task: Task,
@@ -77,9 +79,9 @@ impl World {
             }
             (Task::Build(claim, ..), 0) => {
                 if let Some(source) = &claim.source
-                    && self.verify(h, &source.snapshot)? != Some(Outcome::Done)
+                    && let Some(failure) = self.verify(h, &source.backup)?.filter(|outcome| *outcome != Outcome::Done)
                 {
-                    return damaged();
+                    return Ok(Some(failure));
                 }
                 job.built = Some(self.restore(h, claim));
                 let position = Position::new(claim.first_revision, 1, false);
@@ -95,13 +97,26 @@ impl World {
                 DONE
             }
             (Task::DeclareUsers { .. }, _) => unreachable!("the model has no users"),
-            (Task::Rehearse(request, _), _) => self.verify(h, &request.snapshot),
-            (Task::Verify(snapshot), _) => self.verify(h, &snapshot.name),
-            (Task::Expire(snapshots, reports), _) => {
-                let (snapshots, reports, observed_at) = (snapshots.clone(), reports.clone(), job.observed_at);
-                self.write(h, Write::Expire { snapshots, reports, observed_at }).and(DONE)
+            (Task::Rehearse(request, _), _) => self.verify(h, &request.backup),
+            (Task::Verify(snapshot), _) => self.verify(h, &snapshot.name.clone().into()),
+            (Task::Drill(generation), _) => self.drill(h, *generation),
+            (Task::Expire(expiry), _) => {
+                self.write(h, Write::Expire { expiry: expiry.clone(), observed_at: job.observed_at }).and(DONE)
             }
         }
+    }
+
+    fn drill(&mut self, h: usize, generation: Generation) -> Progress {
+        let snapshot = self.store.catalog.of(generation).next().ok_or("no snapshot")?.name.clone();
+        let from = snapshot.position.revision;
+        let backup = Backup::new(snapshot, segment::reach(&self.store.listed(generation, from), from));
+        let verdict = if self.verify(h, &backup)? == Some(Outcome::Done) { Verdict::Matched } else { Verdict::Failed };
+        if verdict == Verdict::Failed {
+            self.coverage.count("drill failed");
+        }
+        let host = &self.hosts[h];
+        self.write(h, Write::Drill(DrillName::new(&backup.snapshot, verdict, self.time(host.skew), &host.name)))
+            .and(DONE)
     }
 
     fn name_snapshot(&mut self, h: usize, generation: Generation, data: Data) -> SnapshotName {
@@ -112,10 +127,14 @@ impl World {
         SnapshotName::new(generation, self.rafts[data.raft].position(data.peer), self.time(host.skew), &host.name)
     }
 
-    fn verify(&mut self, h: usize, name: &SnapshotName) -> Progress {
+    fn verify(&mut self, h: usize, backup: &Backup) -> Progress {
         self.reach_store(h)?;
-        self.store.catalog.find(name).ok_or("no such object")?;
-        if self.store.sound.contains_key(name) { DONE } else { damaged() }
+        self.store.catalog.find(&backup.snapshot).ok_or("no such object")?;
+        match self.store.sound_reach(&backup.snapshot, Millis::MAX) {
+            _ if !self.store.sound.contains_key(&backup.snapshot) => damaged(),
+            revision if revision >= backup.revision() => DONE,
+            revision => Ok(Some(Outcome::JournalEnds(JournalEnd { revision, why: "damaged".to_owned() }))),
+        }
     }
 
     /// As in etcd, the ids follow from the token, so building a claim again gives the same cluster.

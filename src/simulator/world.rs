@@ -14,7 +14,7 @@ use super::raft::Raft;
 use super::store::{Store, Write};
 use super::trace::{Coverage, Trace};
 use crate::cluster::Id;
-use crate::plan::{Change, Settings};
+use crate::plan::{Change, Keep, Settings};
 
 pub type Millis = u64;
 
@@ -88,10 +88,14 @@ impl World {
     fn new(seed: u64, trace: Trace) -> World {
         let mut rng = Rng::with_seed(seed);
         let size = [1, 3, 3, 3, 3, 5][rng.usize(..6)];
+        let journal = seed >= super::FIRST_WITH_JOURNAL;
         let settings = Settings {
             unhealthy_member_ttl: Duration::from_secs(rng.u64(10..40)),
             snapshot_interval: Duration::from_secs(rng.u64(10..40)),
             snapshot_ttl: Duration::from_secs(rng.u64(10..90)),
+            keep: Keep { hourly: usize::from(journal && rng.bool()), ..Keep::default() },
+            journal,
+            verify_interval: Duration::from_secs(if journal { rng.u64(10..60) } else { 0 }),
             recovery_wait: Duration::from_secs(15),
             manual_recovery: rng.u8(..5) == 0,
             etcd_minor: 6,
@@ -152,6 +156,7 @@ impl World {
     fn tick(&mut self) {
         self.tick_cloud();
         self.tick_etcd();
+        self.tick_journal();
         while let Some(index) = self.late.iter().position(|(time, _)| *time <= self.now) {
             match self.late.remove(index).1 {
                 Late::Write(write) => {

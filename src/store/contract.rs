@@ -60,6 +60,18 @@ async fn a_listing_has_no_limit(store: &dyn Store) {
         |number| async move { store.put(&format!("many/{number}"), Vec::new(), Precondition::None).await.map(drop) };
     stream::iter(0..1010).map(put).buffer_unordered(8).try_collect::<()>().await.unwrap();
     assert_eq!(store.list("many/").await.unwrap().len(), 1010);
+    assert_eq!(store.list_after("many/", "many/0", 1005).await.unwrap().len(), 1005);
+}
+
+async fn a_listing_starts_at_any_key(store: &dyn Store) {
+    let keys = ["some/a-b/1", "some/a/1", "some/a/2", "some/b/1", "some/b/2", "some/c"];
+    for key in keys.iter().chain(&["somewhere/else"]) {
+        let _ = store.put(key, Vec::new(), Precondition::None).await.unwrap();
+    }
+    assert_eq!(store.list_after("some/", "", 10).await.unwrap(), keys);
+    assert_eq!(store.list_after("some/", "some/a/1", 2).await.unwrap(), keys[2..4]);
+    assert_eq!(store.list_after("some/", "some/aa/missing", 10).await.unwrap(), keys[3..]);
+    assert_eq!(store.list_after("some/", "some/c", 10).await.unwrap(), keys[..0]);
 }
 
 async fn holds(store: &dyn Store, unreachable: &dyn Store) {
@@ -67,10 +79,12 @@ async fn holds(store: &dyn Store, unreachable: &dyn Store) {
     one_of_many_conditional_writes_wins(store).await;
     large_objects_stream_and_appear_only_whole(store).await;
     a_listing_has_no_limit(store).await;
+    a_listing_starts_at_any_key(store).await;
 
     assert!(unreachable.get("key").await.is_err());
     assert!(unreachable.download("key").await.is_err());
     assert!(unreachable.list("folder/").await.is_err());
+    assert!(unreachable.list_after("folder/", "", 1).await.is_err());
     assert!(unreachable.put("folder/key", Vec::new(), Precondition::Absent).await.is_err());
 }
 

@@ -153,6 +153,26 @@ fn walk(root: &Path, folder: &Path, entries: &mut Vec<Entry>) -> Result<()> {
     Ok(())
 }
 
+/// Enters only the folders that can hold such keys.
+fn walk_after(root: &Path, folder: &str, after: &str, most: usize, keys: &mut Vec<String>) -> Result<()> {
+    let mut found = Vec::new();
+    for entry in if_found(fs::read_dir(root.join(folder)))?.into_iter().flatten() {
+        let entry = entry?;
+        let slash = if if_found(entry.file_type())?.is_some_and(|kind| kind.is_dir()) { "/" } else { "" };
+        found.extend(entry.file_name().to_str().map(|name| format!("{folder}{name}{slash}")));
+    }
+    found.retain(|key| key.as_str() > after || key.ends_with('/') && after.starts_with(key.as_str()));
+    found.sort();
+    for key in found {
+        match key.ends_with('/') {
+            _ if keys.len() >= most => break,
+            true => walk_after(root, &key, after, most, keys)?,
+            false => keys.push(key),
+        }
+    }
+    Ok(())
+}
+
 #[async_trait]
 impl Store for FileStore {
     async fn get(&self, key: &str) -> Result<Option<Document>> {
@@ -183,8 +203,26 @@ impl Store for FileStore {
         .await
     }
 
+    async fn list_after(&self, folder: &str, after: &str, most: usize) -> Result<Vec<String>> {
+        let (start, after) = (folder.to_owned(), after.to_owned());
+        self.call("list", folder, move |root, _| {
+            let mut keys = Vec::new();
+            walk_after(root, &start, &after, most, &mut keys).map(|()| keys)
+        })
+        .await
+    }
+
     async fn delete(&self, key: &str) -> Result<()> {
-        self.call("delete", key, |_, path| Ok(if_found(fs::remove_file(path)).map(drop)?)).await
+        let is_deep = key.matches('/').count() >= 3;
+        self.call("delete", key, move |_, path| {
+            if_found(fs::remove_file(path))?;
+            // The journal would leave thousands of empty folders a day. A write that this overtakes fails, and is retried.
+            if let Some(folder) = path.parent().filter(|_| is_deep) {
+                let _ = fs::remove_dir(folder);
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn upload(&self, key: &str, mut chunks: Chunks) -> Result<()> {

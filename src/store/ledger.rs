@@ -9,9 +9,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
 use super::{Document, Entry, Precondition, Store, Written};
-use crate::cluster::format::{self, DecodeError};
+use crate::cluster::format::{self, DecodeError, Versioned};
 use crate::cluster::{
-    BACKUPS_PREFIX, Catalog, HISTORY_PREFIX, RECORD_KEY, REPORTS_PREFIX, Record, Report, history_key, report_key,
+    BACKUPS_PREFIX, Catalog, DrillName, DrillReport, Generation, HISTORY_PREFIX, RECORD_KEY, REPORTS_PREFIX, Record,
+    Report, history_key, report_key,
 };
 use crate::config::StoreConfig;
 use crate::plan::{StoreView, Stored};
@@ -38,14 +39,14 @@ impl Ledger {
     }
 
     /// None for a garbled document. One in a newer format is an error, so that it is never written over.
-    fn decode<T: DeserializeOwned>(&self, key: &str, document: &Document) -> Result<Option<T>> {
+    fn decode<T: DeserializeOwned + Versioned>(&self, key: &str, document: &Document) -> Result<Option<T>> {
         match format::decode(&document.bytes) {
             Err(DecodeError::Garbled(_)) => Ok(None),
             other => other.map(Some).with_context(|| format!("cannot read {key} in {}", self.store)),
         }
     }
 
-    async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+    async fn read<T: DeserializeOwned + Versioned>(&self, key: &str) -> Result<Option<T>> {
         self.store.get(key).await?.map_or(Ok(None), |document| self.decode(key, &document))
     }
 
@@ -60,7 +61,7 @@ impl Ledger {
         let Some(document) = self.store.get(RECORD_KEY).await? else {
             return Ok((Stored::Absent, Version(Precondition::Absent)));
         };
-        let record = self.decode(RECORD_KEY, &document)?.map_or(Stored::Garbled, Stored::Valid);
+        let record = self.decode(RECORD_KEY, &document)?.map(Box::new).map_or(Stored::Garbled, Stored::Valid);
         Ok((record, Version(Precondition::Tag(document.tag))))
     }
 
@@ -98,10 +99,22 @@ impl Ledger {
         if view.needs_evidence() {
             view.has_history = !self.history(1).await?.is_empty();
             if let Some(generation) = view.catalog.newest_generation() {
-                view.record_copy = self.read(&Catalog::record_copy_key(generation)).await?;
+                view.record_copy = self.record_copy(generation).await?;
             }
         }
         Ok((view, version))
+    }
+
+    pub async fn record_copy(&self, generation: Generation) -> Result<Option<Record>> {
+        self.read(&Catalog::record_copy_key(generation)).await
+    }
+
+    pub async fn drill_report(&self, name: &DrillName) -> Result<Option<DrillReport>> {
+        self.read(&name.key()).await
+    }
+
+    pub async fn report_drill(&self, name: &DrillName, report: &DrillReport) -> Result<()> {
+        self.store.put(&name.key(), format::encode(report)?, Precondition::None).await.map(drop)
     }
 
     /// The record as it was after each of the last swaps, oldest first.

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod contract;
 mod file;
+mod journal;
 mod ledger;
 mod s3;
 
@@ -69,6 +70,9 @@ pub trait Store: fmt::Display + Send + Sync {
 
     /// Every object below `folder`, which ends with a slash, at any depth.
     async fn list(&self, folder: &str) -> Result<Vec<Entry>>;
+
+    /// The first `most` keys below `folder` that sort after `after`, in order. Those before it cost next to nothing.
+    async fn list_after(&self, folder: &str, after: &str, most: usize) -> Result<Vec<String>>;
 
     /// Succeeds if the object is gone already.
     async fn delete(&self, key: &str) -> Result<()>;

@@ -71,6 +71,33 @@ impl S3Store {
         }
     }
 
+    /// At least `wanted` entries, unless there are no more.
+    async fn entries(&self, folder: &str, after: Option<&str>, wanted: usize) -> Result<Vec<Entry>> {
+        let request = self.client().await?.list_objects_v2().bucket(&self.config.bucket).prefix(self.path(folder));
+        let request = request.set_start_after(after.map(|after| self.path(after)));
+        let mut pages = request.set_max_keys(i32::try_from(wanted).ok()).into_paginator().send();
+        let (mut entries, mut whole) = (Vec::new(), false);
+        while entries.len() < wanted
+            && let Some(page) = pages.try_next().await.map_err(explain).with_context(|| self.cannot("list", folder))?
+        {
+            whole = page.is_truncated == Some(false);
+            entries.extend(page.contents().iter().filter_map(|object| {
+                let key = object.key()?.strip_prefix(&self.config.prefix)?.to_owned();
+                Some(Entry {
+                    key,
+                    size: object.size()?.try_into().ok()?,
+                    tag: object.e_tag().unwrap_or_default().to_owned(),
+                })
+            }));
+        }
+        ensure!(
+            whole || entries.len() >= wanted,
+            "{}: the server's answer is not a whole S3 listing",
+            self.cannot("list", folder)
+        );
+        Ok(entries)
+    }
+
     async fn upload_parts(&self, key: &str, upload: &str, parts: Chunks) -> Result<()> {
         let client = self.client().await?;
         let send = |(index, part): (usize, Result<Vec<u8>>)| async move {
@@ -180,22 +207,12 @@ impl Store for S3Store {
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
-        let request = self.client().await?.list_objects_v2().bucket(&self.config.bucket).prefix(self.path(folder));
-        let mut pages = request.into_paginator().send();
-        let (mut entries, mut whole) = (Vec::new(), false);
-        while let Some(page) = pages.try_next().await.map_err(explain).with_context(|| self.cannot("list", folder))? {
-            whole = page.is_truncated == Some(false);
-            entries.extend(page.contents().iter().filter_map(|object| {
-                let key = object.key()?.strip_prefix(&self.config.prefix)?.to_owned();
-                Some(Entry {
-                    key,
-                    size: object.size()?.try_into().ok()?,
-                    tag: object.e_tag().unwrap_or_default().to_owned(),
-                })
-            }));
-        }
-        ensure!(whole, "{}: the server's answer is not a whole S3 listing", self.cannot("list", folder));
-        Ok(entries)
+        self.entries(folder, None, usize::MAX).await
+    }
+
+    async fn list_after(&self, folder: &str, after: &str, most: usize) -> Result<Vec<String>> {
+        let entries = self.entries(folder, Some(after).filter(|after| !after.is_empty()), most).await?;
+        Ok(entries.into_iter().take(most).map(|entry| entry.key).collect())
     }
 
     async fn delete(&self, key: &str) -> Result<()> {

@@ -81,6 +81,7 @@ impl Supervisor {
     }
 
     pub(super) async fn stop_etcd(&mut self) {
+        self.sources.journal.let_go().await;
         if let Some(mut child) = self.sources.child.take() {
             // etcd waits for open connections, ours among them.
             self.node.dialer.retain(|_| false);

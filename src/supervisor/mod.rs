@@ -4,6 +4,7 @@ mod act;
 mod certificates;
 mod fleet;
 mod group;
+mod journal;
 mod narrator;
 mod observe;
 mod startup;
@@ -28,6 +29,7 @@ use crate::pki::Keeper;
 use crate::plan::{self, Action, Memory, Outcome, Request, Settings, Step, Task};
 use crate::store::Ledger;
 use group::GroupRequests;
+use journal::Journal;
 use narrator::Narrator;
 pub use observe::{Answers, ask_members};
 use observe::{Look, Observer};
@@ -96,6 +98,7 @@ enum Event {
     EtcdEnded(String),
     TaskEnded(Outcome),
     RequestEnded(Request, Result<bool>),
+    JournalGap,
 }
 
 /// The things that can end a wait or an observation early.
@@ -104,17 +107,19 @@ struct Sources {
     child: Option<Child>,
     task: Option<RunningTask>,
     group: GroupRequests,
+    journal: Journal,
 }
 
 impl Sources {
     async fn next(&mut self) -> Event {
-        let Sources { signals, child, task, group } = self;
+        let Sources { signals, child, task, group, journal } = self;
         let etcd = async { if let Some(child) = child { child.process.ended().await } else { pending().await } };
         let task = async { if let Some(task) = task { (&mut task.handle).await } else { pending().await } };
         tokio::select! {
             stop = signals.next_is_stop() => Event::Signal { stop },
             ending = etcd => Event::EtcdEnded(ending.to_string()),
             Some((request, result)) = group.answer() => Event::RequestEnded(request, result),
+            () = journal.gap() => Event::JournalGap,
             outcome = task => Event::TaskEnded(outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string()))),
         }
     }
@@ -137,6 +142,7 @@ impl Supervisor {
         let result = self.turn_until_exit().await;
         self.cancel_task().await;
         self.stop_etcd().await;
+        self.sources.journal.flush().await;
         result
     }
 
@@ -145,7 +151,9 @@ impl Supervisor {
         let mut waiting_since = (Instant::now(), "");
         loop {
             systemd::feed_watchdog();
+            let journal = self.sources.journal.progress();
             let look = Look {
+                tail: journal.tail.clone(),
                 running: self.sources.child.as_ref().map(|child| child.member),
                 task: self.sources.task.as_ref().map(|running| running.task.clone()),
                 stopping: self.stopping,
@@ -169,6 +177,8 @@ impl Supervisor {
                 continue;
             }
             self.sources.group.want(&decision.requests);
+            self.sources.journal.want(decision.journal);
+            self.narrator.note_journal(journal);
             self.narrator
                 .note_standing_problems([&self.certificate_problems.borrow()[..], &self.observer.refusals].concat());
             self.narrator.tell(
@@ -225,6 +235,8 @@ impl Supervisor {
                 systemd::stopping();
             }
             Event::Signal { stop: false } => self.reload(),
+            // The next look sees it.
+            Event::JournalGap => {}
             Event::EtcdEnded(how) => {
                 self.sources.child = None;
                 self.narrator.note_etcd_exit(&how);

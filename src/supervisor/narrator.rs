@@ -7,10 +7,14 @@ use std::time::Instant;
 use anyhow::Result;
 use tokio::sync::watch;
 
+use crate::backup::journal::Progress;
+use crate::cluster::DrillName;
 use crate::http::{Board, Metrics, NodeState, Status};
 use crate::plan::{Action, Change, Decision, Memory, Observation, Outcome, Request, Step, Task, Wait};
 
 const PUBLISH: &str = "publish";
+const JOURNAL: &str = "journal";
+const DRILL: &str = "drill";
 /// What only a leader does. A failure is forgotten with the leadership.
 const LEADERS_TASKS: [&str; 4] = ["snapshot", "verify", "expire", "declare-users"];
 
@@ -22,6 +26,7 @@ pub struct Narrator {
     problems: BTreeMap<&'static str, String>,
     /// Those that last for as long as they are seen.
     standing_problems: Vec<String>,
+    last_drill: Option<DrillName>,
 }
 
 impl Narrator {
@@ -31,7 +36,14 @@ impl Narrator {
         let status = Status { name: name.to_owned(), step, reason, etcd_version, version, ..Status::default() };
         let (board, reader) = watch::channel(Board { status, in_service: false, turned: Instant::now() });
         (
-            Narrator { board, metrics, said: String::new(), problems: BTreeMap::new(), standing_problems: Vec::new() },
+            Narrator {
+                board,
+                metrics,
+                said: String::new(),
+                problems: BTreeMap::new(),
+                standing_problems: Vec::new(),
+                last_drill: None,
+            },
             reader,
         )
     }
@@ -45,9 +57,19 @@ impl Narrator {
         if !leader {
             self.problems.retain(|label, _| !LEADERS_TASKS.contains(label));
         }
+        // Another member may have held the drill since.
+        let drill =
+            seen.store.as_ref().ok().zip(cluster).and_then(|(store, it)| store.catalog.newest_drill(it.generation));
+        if let Some(drill) = drill.filter(|drill| self.last_drill.as_ref() != Some(drill)) {
+            self.last_drill = Some(drill.clone());
+            self.problems.remove(DRILL);
+        }
         let requests = decision.requests.iter().map(Request::label);
-        let lasting =
-            [PUBLISH].into_iter().chain(LEADERS_TASKS).chain(requests).filter_map(|label| self.problems.get(label));
+        let lasting = [PUBLISH, JOURNAL, DRILL]
+            .into_iter()
+            .chain(LEADERS_TASKS)
+            .chain(requests)
+            .filter_map(|label| self.problems.get(label));
         let problems = lasting.chain(&self.standing_problems).cloned().collect();
         if self.board.borrow().status.reason != decision.report.reason {
             super::systemd::status(&decision.report.reason);
@@ -84,7 +106,9 @@ impl Narrator {
                 Action::Swap(_)
                 | Action::SaveState(_)
                 | Action::CopyRecord(_)
-                | Action::Begin(Task::Snapshot(..) | Task::Verify(_) | Task::Expire(..) | Task::DeclareUsers { .. }),
+                | Action::Begin(
+                    Task::Snapshot(..) | Task::Verify(_) | Task::Drill(_) | Task::Expire(_) | Task::DeclareUsers { .. },
+                ),
             )
             | Step::Wait(Wait::Busy(_)) => tracing::debug!("{sentence}"),
             _ if sentence == self.said => {}
@@ -108,7 +132,11 @@ impl Narrator {
     pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
         self.metrics.note_outcome(action, outcome);
         match (action, outcome) {
-            (_, Outcome::Damaged(damage)) => tracing::error!("{damage}"),
+            (_, Outcome::Damaged(damage)) => {
+                self.problems.remove(action.label());
+                tracing::error!("{damage}");
+            }
+            (_, Outcome::JournalEnds(end)) => tracing::error!("{end}"),
             // etcd refuses these as a matter of course for some seconds after the last change.
             (Action::Ask(_, Change::AddLearner | Change::Promote(_) | Change::Remove(_)), Outcome::Failed(error))
                 if error.contains("unhealthy cluster") || error.contains("in sync with leader") => {}
@@ -119,6 +147,14 @@ impl Narrator {
                     tracing::info!("{}", record.event.text);
                 }
             }
+        }
+    }
+
+    pub fn note_journal(&mut self, progress: Progress) {
+        self.metrics.backups.note_journal(&progress);
+        match progress.upload_problem.or(progress.watch_problem) {
+            Some(problem) => self.note_problem(JOURNAL, problem),
+            None => drop(self.problems.remove(JOURNAL)),
         }
     }
 

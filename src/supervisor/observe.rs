@@ -10,16 +10,18 @@ use jiff::Timestamp;
 
 use super::Node;
 use super::fleet::FleetWatch;
-use crate::cluster::{Cluster, Endpoint, Id, Phase, Record, Report, Seat};
+use crate::cluster::{Cluster, Endpoint, Id, Phase, Record, Report, Seat, SnapshotName, Tail};
 use crate::durable::blocking;
 use crate::etcd::{Client, Dialer, Refused};
 use crate::http::Peers;
 use crate::plan::{self, Disk, Fact, Files, MemberList, Memory, Observation, Probe, StoreView, Task};
-use crate::store::Version;
+use crate::store::{Ledger, Version};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// For a member that could start on its own data, or a node that is told to stop.
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
+/// A snapshot is due at 12,000 segments, which are twelve requests.
+const JOURNAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Listing the store is what costs money, so a healthy node does it only on every so many turns.
 const GLANCES_PER_LOOK: u32 = 12;
 
@@ -27,6 +29,8 @@ pub struct Look {
     pub running: Option<Id>,
     pub task: Option<Task>,
     pub stopping: bool,
+    /// As this node writes it.
+    pub tail: Option<Arc<Tail>>,
     /// All was well last time: reuse the listings, and do not ask the other supervisors.
     pub glance: bool,
 }
@@ -40,6 +44,8 @@ pub struct Observer {
     me: Seat,
     listed: Option<StoreView>,
     glances: u32,
+    /// The journal as it was last listed, while a generation is to be built from it.
+    tail: Option<Arc<Tail>>,
     /// The last look at the store was brief, and too brief. One that is merely slow gets its time on the next.
     cut_short: bool,
     /// Of the last observation.
@@ -63,6 +69,7 @@ impl Observer {
             me: node.discovery.me().clone(),
             listed: None,
             glances: 0,
+            tail: None,
             cut_short: false,
             refusals: Vec::new(),
             node,
@@ -124,6 +131,18 @@ impl Observer {
             Some(_) => Some(Err("it is read at first boot only".to_owned())),
             None => None,
         };
+        let other = external.as_ref().and_then(|catalog| catalog.as_ref().ok());
+        let base = store.as_ref().ok().and_then(|store| plan::journal_to_observe(store, other, memory));
+        let listed = self.tail.take();
+        let tail = match base.filter(|_| !look.stopping) {
+            Some(base) => {
+                let ledger = self.node.external.as_ref().filter(|_| other.is_some()).unwrap_or(&self.node.ledger);
+                let tail = fact(JOURNAL_TIMEOUT, &ledger.store, list_journal(ledger, base, listed)).await;
+                self.tail = tail.clone().ok();
+                Some(tail)
+            }
+            None => look.tail.map(Ok),
+        };
         let observation = Observation {
             uptime: self.started.elapsed(),
             time: Timestamp::now(),
@@ -136,6 +155,7 @@ impl Observer {
             notices: self.node.discovery.notices(),
             store,
             external,
+            tail,
             disk,
             running: look.running,
             task: look.task,
@@ -175,6 +195,17 @@ impl Observer {
         self.listed = Some(view.clone());
         Ok((view, version))
     }
+}
+
+/// What leads on from `base` without a gap is not listed again.
+async fn list_journal(ledger: &Ledger, base: &SnapshotName, listed: Option<Arc<Tail>>) -> Result<Arc<Tail>> {
+    let (generation, from) = (base.generation, base.position.revision);
+    let known = listed.and_then(|tail| Some((tail.reach(generation, from)?, tail)));
+    let (reach, mut tail) = known.unwrap_or_else(|| (from, Arc::new(Tail::new(generation, from, Vec::new()))));
+    for segment in ledger.all_segments(generation, reach).await? {
+        Arc::make_mut(&mut tail).add(segment);
+    }
+    Ok(tail)
 }
 
 #[derive(Default)]

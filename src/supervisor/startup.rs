@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    GroupRequests, LONGEST_TURN, Narrator, Node, Observer, Signals, Sources, Supervisor, certificates, systemd,
+    GroupRequests, Journal, LONGEST_TURN, Narrator, Node, Observer, Signals, Sources, Supervisor, certificates, systemd,
 };
 use crate::cluster::{Endpoint, LocalState};
 use crate::config::{Config, Mistake, Provider, RecoveryMode};
@@ -51,6 +51,9 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
         unhealthy_member_ttl: config.unhealthy_member_ttl,
         snapshot_interval: config.snapshot.interval,
         snapshot_ttl: config.snapshot.ttl,
+        keep: config.snapshot.keep,
+        journal: !config.snapshot.journal_interval.is_zero(),
+        verify_interval: config.snapshot.verify_interval,
         recovery_wait: config.recovery.wait,
         manual_recovery: config.recovery.mode == RecoveryMode::Manual,
         etcd_minor: programs.version.minor,
@@ -75,6 +78,7 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
         (Ledger::open(&config.snapshot.store), config.recovery.restore_from.as_ref().map(Ledger::open));
     let node = Arc::new(Node { config, programs, data_dir, ledger, external, dialer, discovery, bind, keeper });
     let group = GroupRequests::start(node.discovery.clone());
+    let journal = Journal::start(node.clone());
     systemd::ready();
     Ok(Some(Supervisor {
         certificate_problems: certificates::tend(node.clone(), metrics, board),
@@ -84,7 +88,7 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
         settings,
         memory: Memory::default(),
         narrator,
-        sources: Sources { signals, child: None, task: None, group },
+        sources: Sources { signals, child: None, task: None, group, journal },
         stopping: false,
     }))
 }

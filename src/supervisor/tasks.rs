@@ -5,18 +5,21 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::Node;
-use crate::backup::{self, Builder, Damaged, Uploader};
-use crate::cluster::{Claim, Generation, Id, LocalState, Record, Seat, report_key};
+use crate::backup::{self, Builder, Damaged, Drill, Uploader};
+use crate::cluster::{Claim, Generation, Id, LocalState, Record, Seat, Verdict, report_key};
 use crate::durable::blocking;
 use crate::etcd::{database_in, declare_users};
 use crate::plan::access::Access;
-use crate::plan::{Outcome, Task};
+use crate::plan::{Expiry, JournalEnd, Outcome, Task};
+use crate::store::Ledger;
 
 pub(super) async fn run(node: Arc<Node>, me: Seat, task: Task) -> Outcome {
     match carry_out(&node, &me, task).await {
         Ok(()) => Outcome::Done,
         Err(error) if error.is::<Damaged>() => Outcome::Damaged(format!("{error:#}")),
-        Err(error) => Outcome::Failed(format!("{error:#}")),
+        Err(error) => error
+            .downcast::<JournalEnd>()
+            .map_or_else(|error| Outcome::Failed(format!("{error:#}")), Outcome::JournalEnds),
     }
 }
 
@@ -56,23 +59,42 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<()> {
         Task::Rehearse(request, ref access) => {
             let scratch = data_dir.scratch()?;
             let generation = Generation { number: Generation::IMPORTED, id: Id::default() };
-            let first_revision = request.snapshot.position.revision.saturating_add(1);
-            let builder =
-                Builder { programs, scratch: scratch.path(), founder: me, generation, first_revision, acl, access };
-            builder.build(Some((ledger, &request.snapshot))).await.map(drop)
+            let first_revision = request.backup.revision().saturating_add(1);
+            let (scratch, quota) = (scratch.path(), node.config.etcd.backend_quota);
+            let builder = Builder { programs, scratch, founder: me, generation, first_revision, acl, access, quota };
+            builder.build(Some((ledger, &request.backup))).await.map(drop)
         }
-        Task::Verify(snapshot) => backup::verify(ledger, &snapshot.name).await,
-        Task::Expire(snapshots, reports) => {
-            let keys =
-                snapshots.iter().map(|snapshot| snapshot.name.key()).chain(reports.iter().map(|name| report_key(name)));
-            // One object under a legal hold must not keep the rest from expiring.
-            let mut result = Ok(());
-            for key in keys {
-                result = result.and(ledger.store.delete(&key).await);
+        Task::Verify(snapshot) => backup::verify(ledger, &snapshot.name.into()).await,
+        Task::Drill(generation) => {
+            let (scratch, live) = (data_dir.scratch()?, node.dialer.client(&me.endpoint).await?);
+            let drill = Drill { ledger, programs, scratch: scratch.path(), generation, live: Some(&live), by: me };
+            let report = drill.hold().await?;
+            drill.publish(&report).await?;
+            if report.verdict == Verdict::Failed {
+                bail!(Damaged(format!("the restore drill has failed: {}", report.text)));
             }
-            result
+            tracing::debug!("{}", report.text);
+            Ok(())
         }
+        Task::Expire(expiry) => expire(ledger, expiry).await,
     }
+}
+
+async fn expire(ledger: &Ledger, Expiry { snapshots, journal, drills, reports }: Expiry) -> Result<()> {
+    let snapshots = snapshots.iter().map(|snapshot| snapshot.name.key());
+    let keys: Vec<String> = snapshots
+        .chain(drills.iter().map(|drill| drill.key()))
+        .chain(reports.iter().map(|name| report_key(name)))
+        .collect();
+    // One object under a legal hold must not keep the rest from expiring.
+    let mut result = Ok(());
+    for key in keys {
+        result = result.and(ledger.store.delete(&key).await);
+    }
+    for (generation, revision) in journal {
+        result = result.and(ledger.trim_journal(generation, revision).await);
+    }
+    result
 }
 
 /// Damage in a file that we have just made says nothing about its source, or about the next attempt.
@@ -84,9 +106,9 @@ async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &A
     let acl = node.config.etcd.init_acl.as_ref();
     let source = match &claim.source {
         Some(source) if source.external => {
-            Some((node.external.as_ref().context("recovery.restore-from is not set")?, &source.snapshot))
+            Some((node.external.as_ref().context("recovery.restore-from is not set")?, &source.backup))
         }
-        Some(source) => Some((&node.ledger, &source.snapshot)),
+        Some(source) => Some((&node.ledger, &source.backup)),
         None => None,
     };
     let scratch = node.data_dir.scratch()?;
@@ -99,6 +121,7 @@ async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &A
         first_revision,
         acl,
         access,
+        quota: node.config.etcd.backend_quota,
     };
     let (built, data) = builder.build(source).await?;
     let uploader = Uploader { ledger: &node.ledger, generation, node: &me.name };

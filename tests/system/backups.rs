@@ -11,6 +11,10 @@ use crate::harness::site::{Run, age_of, revision_of, time_of};
 use crate::harness::tools::{etcd_tool, tool};
 use crate::harness::{Clients, Platform, Site, assert_contains, eventually, throughout, until};
 
+fn without_journal() -> serde_json::Value {
+    json!({"snapshot": {"journal-interval": 0}})
+}
+
 #[tokio::test]
 async fn the_cluster_takes_one_snapshot_an_interval_however_often_the_leader_changes() {
     let site = Site::running_with(Platform::Static, 3, json!({"snapshot": {"interval": "8s"}})).await;
@@ -66,7 +70,7 @@ async fn zstd_and_export_each_give_a_file_that_etcdutl_restores_at_the_recorded_
     let path = |name: &str| site.folder.path().join(name).display().to_string();
     std::fs::write(path("by-hand.db.zst"), site.store.get(&format!("backups/{name}")).await.unwrap()).unwrap();
     Run::of(tool("zstd").args(["-d", &path("by-hand.db.zst")])).await.succeeded();
-    site.cli(&["snapshot", "export", "--output", &path("exported.db")]).await.succeeded();
+    site.cli(&["snapshot", "export", "--snapshot", &name, "--output", &path("exported.db")]).await.succeeded();
     site.cli(&["snapshot", "export", "--output", &path("exported.db")]).await.failed(2, "exists");
 
     assert!(std::fs::read(path("by-hand.db")).unwrap() == std::fs::read(path("exported.db")).unwrap());
@@ -84,7 +88,7 @@ async fn zstd_and_export_each_give_a_file_that_etcdutl_restores_at_the_recorded_
 
 #[tokio::test]
 async fn a_snapshot_cut_in_half_is_passed_over_and_reported() {
-    let site = Site::running(Platform::Static, 1).await;
+    let site = Site::running_with(Platform::Static, 1, without_journal()).await;
     site.put("key", "older").await;
     site.save_snapshot().await;
     site.put("key", "newer").await;
@@ -175,7 +179,7 @@ async fn refused_uploads_and_deletes_are_counted_and_cost_no_backup() {
 
 #[tokio::test]
 async fn a_restore_raises_the_revision_and_sends_old_watchers_back_to_list() {
-    let site = Site::running(Platform::Static, 1).await;
+    let site = Site::running_with(Platform::Static, 1, without_journal()).await;
     let kept = site.put("kept", "value").await;
     site.save_snapshot().await;
     let ahead = site.put("lost", "value").await;

@@ -220,7 +220,7 @@ async fn a_laptop_with_only_the_store_lists_and_exports() {
     fs::write(&config, json!({"asg": {"provider": "aws"}, "snapshot": site.store.config()}).to_string()).unwrap();
     let laptop =
         async |arguments: &[&str]| Run::of(tools::command(WARDEN).args(arguments).arg("--config").arg(&config)).await;
-    assert_eq!(laptop(&["snapshot", "list"]).await.succeeded().lines().count(), 3);
+    assert_eq!(laptop(&["snapshot", "list"]).await.succeeded().matches(".db.zst").count(), 2);
     assert_contains(
         laptop(&["snapshot", "export", "--output", output.to_str().unwrap()]).await.succeeded(),
         "holds revision 2",

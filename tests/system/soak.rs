@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::harness::node::{children_of, kill, stop};
 use crate::harness::s3_proxy::Fault;
-use crate::harness::{Clients, Platform, Site};
+use crate::harness::{Clients, Platform, Site, assert_contains};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Trouble {
@@ -20,6 +20,8 @@ enum Trouble {
     Partition,
     StoreOutage,
     LoseRecord,
+    Compact,
+    ChangeLeader,
 }
 
 fn setting(variable: &str, default: u64) -> u64 {
@@ -48,6 +50,18 @@ async fn inflict(site: &Site, trouble: Trouble, random: &mut fastrand::Rng) {
             site.store.fail(random.choice([Fault::Answer(500), Fault::Hang, Fault::LoseAnswers]).unwrap())
         }
         Trouble::LoseRecord => site.store.delete("cluster.json").await,
+        // Either may meet a cluster that has no quorum.
+        Trouble::Compact => {
+            let mut etcd = victims[0].etcd().await;
+            let revision = etcd.status().await.ok().and_then(|status| Some(status.header()?.revision()));
+            let _ = etcd.compact(revision.unwrap_or(1), None).await;
+        }
+        Trouble::ChangeLeader => {
+            let heir = victims[0].status().await["member_id"].as_str().map(|id| u64::from_str_radix(id, 16).unwrap());
+            for node in &site.nodes {
+                let _ = node.etcd().await.move_leader(heir.unwrap_or(0)).await;
+            }
+        }
         Trouble::Partition => {
             for (victim, other) in
                 victims.iter().flat_map(|victim| site.others(victim).into_iter().map(move |other| (victim, other)))
@@ -71,6 +85,12 @@ async fn inflict(site: &Site, trouble: Trouble, random: &mut fastrand::Rng) {
     }
 }
 
+/// Whatever has happened to the journal, it has caught up, and replays to what the cluster holds.
+async fn assert_backed_up(site: &Site, clients: &Clients) {
+    site.backup_reaches(clients.progress().await).await;
+    assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "equals the cluster");
+}
+
 #[tokio::test]
 async fn random_faults_lose_nothing_that_is_not_reported() {
     let (seed, span) = (setting("WARDEN_SOAK_SEED", 1), Duration::from_secs(setting("WARDEN_SOAK_SECONDS", 40)));
@@ -78,7 +98,7 @@ async fn random_faults_lose_nothing_that_is_not_reported() {
     let platform =
         if std::env::var_os("WARDEN_TEST_ISOLATED").is_some() { Platform::Partitionable } else { Platform::StaticOnS3 };
     let settings =
-        json!({"unhealthy-member-ttl": "8s", "recovery": {"wait": "8s"}, "snapshot": {"interval": "5s", "ttl": "1m"}});
+        json!({"unhealthy-member-ttl": "8s", "recovery": {"wait": "8s"}, "snapshot": {"interval": "20s", "ttl": "1m"}});
     let site = Site::running_with(platform, 3, settings).await;
     let (clients, mut random, started) =
         (Clients::start_several(&site, 4), fastrand::Rng::with_seed(seed), Instant::now());
@@ -86,8 +106,21 @@ async fn random_faults_lose_nothing_that_is_not_reported() {
     let (mut counts, mut settled, mut wiped) = (BTreeMap::new(), site.healthy().await, false);
     while started.elapsed() < span {
         use Trouble::*;
-        let trouble =
-            random.choice([Kill, Stop, KillEtcd, Freeze, Wipe, Wipe, Partition, StoreOutage, LoseRecord]).unwrap();
+        let trouble = random
+            .choice([
+                Kill,
+                Stop,
+                KillEtcd,
+                Freeze,
+                Wipe,
+                Wipe,
+                Partition,
+                StoreOutage,
+                LoseRecord,
+                Compact,
+                ChangeLeader,
+            ])
+            .unwrap();
         inflict(&site, trouble, &mut random).await;
         *counts.entry(trouble).or_insert(0) += 1;
         wiped |= trouble == Wipe;
@@ -96,10 +129,12 @@ async fn random_faults_lose_nothing_that_is_not_reported() {
             let now = site.healthy().await;
             assert!(wiped || now == settled, "the cluster was rebuilt though it kept its disks");
             (settled, wiped) = (now, false);
+            assert_backed_up(&site, &clients).await;
         }
     }
 
     let generation = site.healthy().await.generation;
+    assert_backed_up(&site, &clients).await;
     let acknowledged = clients.acknowledged();
     let lost = clients.assert_only_reported_loss(&site).await;
     site.assert_members_agree().await;

@@ -89,7 +89,7 @@ impl Clients {
         let kept_until = |cluster: &serde_json::Value| {
             let snapshot = cluster["origin"]["snapshot"].as_str()?;
             let source = clusters[snapshot.split('/').next()?]["id"].as_str()?;
-            Some((u64::from_str_radix(source, 16).ok()?, super::site::revision_of(snapshot)))
+            Some((u64::from_str_radix(source, 16).ok()?, super::site::kept_until(&cluster["origin"])?))
         };
         let cuts: HashMap<u64, i64> = clusters.values().filter_map(kept_until).collect();
         self.assert_kept(site, |cluster, revision| cuts.get(&cluster).is_none_or(|cut| revision <= *cut)).await

@@ -7,6 +7,7 @@ pub mod network;
 pub mod node;
 pub mod objects;
 pub mod pki;
+pub mod plain;
 pub mod s3_proxy;
 pub mod site;
 pub mod tools;

@@ -58,10 +58,18 @@ pub async fn etcd_at(address: &str, tls: Option<TlsOptions>) -> Client {
     Client::connect([format!("{scheme}://{address}:2379")], Some(options)).await.unwrap()
 }
 
-pub async fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
+pub async fn fetch(url: &str) -> Option<(u16, String)> {
     let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(5)).build().unwrap();
-    let answer = http.get(format!("http://{address}:2378{path}")).send().await.ok()?;
+    let answer = http.get(url).send().await.ok()?;
     Some((answer.status().as_u16(), answer.text().await.ok()?))
+}
+
+pub async fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
+    fetch(&format!("http://{address}:2378{path}")).await
+}
+
+fn value_in(metrics: &str, series: &str) -> f64 {
+    metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0.0)
 }
 
 impl Node {
@@ -156,8 +164,25 @@ impl Node {
 
     /// The value of one series, or 0.
     pub async fn metric(&self, series: &str) -> i64 {
-        let text = self.get("/metrics").await.unwrap().1;
-        text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0)
+        self.float_metric(series).await as i64
+    }
+
+    pub async fn float_metric(&self, series: &str) -> f64 {
+        value_in(&self.get("/metrics").await.unwrap().1, series)
+    }
+
+    pub async fn etcd_metric(&self, series: &str) -> f64 {
+        value_in(&fetch(&format!("http://{}:2381/metrics", self.address)).await.unwrap().1, series)
+    }
+
+    /// Changes a value in the stopped member's database, as a bad disk would.
+    pub fn corrupt_value(&self, value: &[u8]) {
+        let path = self.data_dir().join("member/snap/db");
+        let mut bytes = fs::read(&path).unwrap();
+        let places: Vec<usize> = (0..bytes.len()).filter(|at| bytes[*at..].starts_with(value)).collect();
+        assert!(self.pid().is_none() && !places.is_empty());
+        places.into_iter().for_each(|at| bytes[at] ^= 0x20);
+        fs::write(path, bytes).unwrap();
     }
 
     /// Waits until `/status` names this step, and returns the reason.

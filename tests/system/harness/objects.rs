@@ -109,6 +109,13 @@ impl Objects {
         self.get("cluster.json").await.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
     }
 
+    pub async fn flip_a_bit(&self, key: &str, random: &mut fastrand::Rng) {
+        let mut bytes = self.get(key).await.unwrap();
+        let at = random.usize(..bytes.len());
+        bytes[at] ^= 1 << random.u8(..8);
+        self.put(key, &bytes).await;
+    }
+
     pub async fn cut_in_half(&self, key: &str) {
         let bytes = self.get(key).await.unwrap();
         self.put(key, &bytes[..bytes.len() / 2]).await;

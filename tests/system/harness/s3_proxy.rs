@@ -17,6 +17,7 @@ pub enum Fault {
     RefuseDeletes,
     RefuseSnapshotUploads,
     RefuseSnapshotDownloads,
+    RefuseSegmentUploads,
     /// Each takes two seconds.
     SlowSnapshotUploads,
     /// Holds every joiner at the learner stage.
@@ -34,6 +35,8 @@ pub struct S3Proxy {
     http: reqwest::Client,
     /// The fault, and how many requests it has hit.
     fault: Arc<Mutex<(Fault, usize)>>,
+    /// The requests for listings of the journal, and how many keys they were given.
+    journal_listings: Arc<Mutex<(usize, usize)>>,
 }
 
 impl S3Proxy {
@@ -44,6 +47,7 @@ impl S3Proxy {
             upstream: upstream.to_owned(),
             http: reqwest::Client::builder().no_proxy().build().unwrap(),
             fault: Arc::new(Mutex::new((Fault::None, 0))),
+            journal_listings: Arc::default(),
         };
         tokio::spawn(axum::serve(listener, Router::new().fallback(forward).with_state(proxy.clone())).into_future());
         proxy
@@ -55,6 +59,10 @@ impl S3Proxy {
 
     pub fn hits(&self) -> usize {
         self.fault.lock().unwrap().1
+    }
+
+    pub fn take_journal_listings(&self) -> (usize, usize) {
+        std::mem::take(&mut self.journal_listings.lock().unwrap())
     }
 
     fn refuse(&self, status: u16) -> Response {
@@ -79,6 +87,9 @@ async fn forward(State(proxy): State<S3Proxy>, request: Request) -> Response {
         Fault::RefuseDeletes if head.method == Method::DELETE && is_snapshot => return proxy.refuse(403),
         Fault::RefuseSnapshotUploads if head.method == Method::PUT && is_snapshot => return proxy.refuse(500),
         Fault::RefuseSnapshotDownloads if head.method == Method::GET && is_snapshot => return proxy.refuse(500),
+        Fault::RefuseSegmentUploads if head.method == Method::PUT && path.ends_with(".seg.zst") => {
+            return proxy.refuse(500);
+        }
         Fault::SlowSnapshotUploads if head.method == Method::PUT && is_snapshot => {
             tokio::time::sleep(std::time::Duration::from_secs(2)).await
         }
@@ -93,7 +104,14 @@ async fn forward(State(proxy): State<S3Proxy>, request: Request) -> Response {
     match (fault, answer.bytes().await) {
         (Fault::IgnorePreconditions, _) if status == StatusCode::PRECONDITION_FAILED => StatusCode::OK.into_response(),
         (Fault::LoseAnswers, _) if head.method == Method::PUT && path.ends_with("/cluster.json") => proxy.refuse(500),
-        (_, Ok(body)) => (status, headers, body).into_response(),
+        (_, Ok(body)) => {
+            if head.uri.query().is_some_and(|query| query.contains("list-type")) {
+                let keys = String::from_utf8_lossy(&body).matches(".seg.zst</Key>").count();
+                let mut listings = proxy.journal_listings.lock().unwrap();
+                *listings = (listings.0 + usize::from(head.uri.to_string().contains("journal")), listings.1 + keys);
+            }
+            (status, headers, body).into_response()
+        }
         (_, Err(_)) => StatusCode::BAD_GATEWAY.into_response(),
     }
 }

@@ -370,13 +370,24 @@ impl Site {
         eventually("a snapshot has the writes", newest).await
     }
 
+    /// Waits until a recovery would bring back this revision.
+    pub async fn backup_reaches(&self, revision: i64) {
+        let reached = async || self.snapshots().await.last()?["span"]["to"]["revision"].as_i64();
+        until("the store has the writes", async || reached().await >= Some(revision)).await;
+    }
+
+    /// The keys of the journal, oldest first.
+    pub async fn segments(&self) -> Vec<String> {
+        self.store.keys().await.into_iter().filter(|key| key.starts_with("journal/")).collect()
+    }
+
     pub async fn save_snapshot(&self) -> String {
         self.cli(&["snapshot", "save"]).await.succeeded().trim().to_owned()
     }
 
     /// The revision that the generation was restored to, as it is reported.
     pub async fn restored_revision(&self) -> i64 {
-        revision_of(self.store.record().await["cluster"]["origin"]["snapshot"].as_str().unwrap())
+        kept_until(&self.store.record().await["cluster"]["origin"]).unwrap()
     }
 
     pub async fn history(&self) -> String {
@@ -413,6 +424,11 @@ pub fn time_of(snapshot: &Value) -> jiff::Timestamp {
 
 pub fn age_of(snapshot: &Value) -> jiff::SignedDuration {
     jiff::Timestamp::now().duration_since(time_of(snapshot))
+}
+
+/// The last revision that a generation with this origin has taken over.
+pub fn kept_until(origin: &Value) -> Option<i64> {
+    origin["replay_to"].as_i64().or(origin["snapshot"].as_str().map(revision_of))
 }
 
 pub fn revision_of(snapshot: &str) -> i64 {

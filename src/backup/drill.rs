@@ -1,0 +1,97 @@
+//! A restore drill: the newest backup is restored in private, and compared with a live member at the same revision.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
+
+use super::restore::prepare;
+use super::{Damaged, damaged};
+use crate::cluster::{Backup, DrillName, DrillReport, Generation, Id, Seat, Verdict, segment};
+use crate::etcd::{Client, KeyHash, PrivateEtcd, Programs, Startup};
+use crate::plan::JournalEnd;
+use crate::store::Ledger;
+
+pub struct Drill<'a> {
+    pub ledger: &'a Ledger,
+    pub programs: &'a Programs,
+    pub scratch: &'a Path,
+    pub generation: Generation,
+    /// None: no member can be asked.
+    pub live: Option<&'a Client>,
+    pub by: &'a Seat,
+}
+
+impl Drill<'_> {
+    /// An error says nothing about the backup: the drill itself could not be held.
+    pub async fn hold(&self) -> Result<DrillReport> {
+        let catalog = self.ledger.catalog().await?;
+        let snapshot = catalog.of(self.generation).next().context("this generation has no snapshot")?.name.clone();
+        let from = snapshot.position.revision;
+        let segments = self.ledger.all_segments(self.generation, from).await?;
+        let backup = Backup::new(snapshot, segment::reach(&segments, from));
+        let revision = backup.revision();
+        // Asked first: by the time that a large backup is restored, etcd may have compacted this revision.
+        let live = match self.live {
+            Some(live) => live
+                .read_linearizably()
+                .await
+                .and(live.hash_keys(revision).await)
+                .context("cannot hash the live keys")?,
+            None => None,
+        };
+        let (verdict, outcome) = match self.restore_and_hash(&backup, live).await {
+            Ok(Some(restored)) if Some(restored) == live => {
+                (Verdict::Matched, "restores, and equals the cluster".to_owned())
+            }
+            Ok(Some(_)) => {
+                (Verdict::Failed, "restores, but differs from the cluster; either may be corrupt".to_owned())
+            }
+            Ok(None) => {
+                let why = if self.live.is_some() { "etcd has compacted that revision" } else { "no member answers" };
+                (Verdict::Restored, format!("restores, but was not compared with the cluster: {why}"))
+            }
+            Err(error) if error.is::<Damaged>() || error.is::<JournalEnd>() => {
+                (Verdict::Failed, format!("does not restore: {error:#}"))
+            }
+            Err(error) => return Err(error),
+        };
+        let text = format!("the backup of revision {revision} {outcome}");
+        Ok(DrillReport { verdict, snapshot: backup.snapshot, revision, text })
+    }
+
+    pub async fn publish(&self, report: &DrillReport) -> Result<()> {
+        let name = DrillName::new(&report.snapshot, report.verdict, Timestamp::now(), &self.by.name);
+        self.ledger.report_drill(&name, report).await
+    }
+
+    /// None: no hash that is comparable with `live` can be had.
+    async fn restore_and_hash(&self, backup: &Backup, live: Option<KeyHash>) -> Result<Option<KeyHash>> {
+        let (data_dir, trial) = (self.scratch.join("drill"), Generation { number: Generation::IMPORTED, id: Id(0) });
+        let database = prepare(self.programs, self.ledger, backup, self.scratch).await?;
+        self.programs.restore(&database, &data_dir, self.by, trial, None).await?;
+        let etcd = match PrivateEtcd::start(self.programs, &data_dir, Startup::Founder(self.by, trial)).await? {
+            Ok(etcd) => etcd,
+            Err(ending) if ending.may_be_the_data() => return Err(damaged(ending)),
+            Err(ending) => return Err(anyhow!("on the restored data, {ending}")),
+        };
+        let revision = etcd.revision;
+        ensure!(revision >= backup.revision(), damaged(format!("etcd finds revision {revision} in it")));
+        let mut hash = None;
+        if let Some(live) = live {
+            // A corruption alarm that came with the snapshot would refuse the compaction.
+            etcd.client.clear_alarms().await?;
+            if live.compacted > 0 {
+                etcd.client.compact(live.compacted).await?;
+            }
+            hash = etcd
+                .client
+                .hash_keys(backup.revision())
+                .await?
+                .filter(|own| own.compacted.max(0) == live.compacted.max(0));
+            hash = hash.map(|own| KeyHash { compacted: live.compacted, ..own });
+        }
+        etcd.stop().await;
+        Ok(hash)
+    }
+}

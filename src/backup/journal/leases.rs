@@ -1,0 +1,71 @@
+//! Asks etcd for what a watch does not show: which leases there are, and their TTLs.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::segment::Census;
+use crate::etcd::{Client, Lease};
+
+const ASKED_AT_ONCE: usize = 16;
+/// A census holds its segment up for no longer. What it has learned by then shortens the next one.
+const CENSUS_TIME: Duration = Duration::from_millis(250);
+/// So a census of 10,000 leases is taken every ten seconds.
+const PAUSE_PER_LEASE: Duration = Duration::from_millis(1);
+
+fn ask<'a>(etcd: &'a Client, ids: impl Iterator<Item = i64> + 'a) -> impl futures::Stream<Item = Result<Lease>> + 'a {
+    let one = move |id| async move { Ok(Lease { id, ttl: etcd.lease_ttl(id).await?.unwrap_or(0) }) };
+    stream::iter(ids).map(one).buffered(ASKED_AT_ONCE)
+}
+
+/// Asked anew for each segment, since a client may grant an old id again with another TTL.
+pub async fn ttls(etcd: &Client, ids: BTreeSet<i64>) -> Result<Vec<Lease>> {
+    ask(etcd, ids.into_iter()).try_collect().await
+}
+
+#[derive(Default)]
+pub struct CensusTaker {
+    known: HashMap<i64, i64>,
+    /// One that was taken after the last segment's end, and so goes into a later one.
+    waiting: Option<Census>,
+    /// The last one, if no lease can have outlived it in a replay.
+    told: Option<Vec<Lease>>,
+    next_at: Option<Instant>,
+}
+
+impl CensusTaker {
+    /// The census for a segment that ends at `last`, and whose puts name `used`. It is a courtesy, so it never fails.
+    pub async fn for_segment(&mut self, etcd: &Client, last: i64, used: &[Lease]) -> Option<Census> {
+        self.known.extend(used.iter().filter(|lease| lease.ttl > 0).map(|lease| (lease.id, lease.ttl)));
+        self.told.take_if(|_| !used.is_empty());
+        let earlier = self.waiting.take_if(|census| census.not_after <= last);
+        let mut fresh = None;
+        if self.waiting.is_none() && self.next_at.is_none_or(|time| time <= Instant::now()) {
+            fresh = tokio::time::timeout(CENSUS_TIME, self.take(etcd, last)).await.ok().and_then(Result::ok);
+        }
+        let now = fresh.take_if(|census| census.not_after <= last);
+        self.waiting = self.waiting.take().or(fresh);
+        let census = now.or(earlier).filter(|census| self.told.as_ref() != Some(&census.leases))?;
+        self.told = Some(census.leases.clone()).filter(|_| used.is_empty());
+        Some(census)
+    }
+
+    async fn take(&mut self, etcd: &Client, not_before: i64) -> Result<Census> {
+        // Should the listing itself fail or take too long, it is not tried with every segment.
+        self.next_at = Some(Instant::now() + Duration::from_secs(10));
+        let (ids, not_after) = etcd.leases().await?;
+        self.next_at = Some(Instant::now() + PAUSE_PER_LEASE * u32::try_from(ids.len())?);
+        let ids: BTreeSet<i64> = ids.into_iter().collect();
+        self.known.retain(|id, _| ids.contains(id));
+        let unknown: Vec<i64> = ids.iter().copied().filter(|id| !self.known.contains_key(id)).collect();
+        let mut answers = std::pin::pin!(ask(etcd, unknown.into_iter()));
+        while let Some(lease) = answers.try_next().await? {
+            self.known.insert(lease.id, lease.ttl);
+        }
+        // One that has ended since the listing may still have keys at `not_after`, so it counts as alive.
+        let lease = |id| Lease { id, ttl: self.known.get(&id).copied().unwrap_or(0).max(1) };
+        Ok(Census { not_before, not_after, leases: ids.into_iter().map(lease).collect() })
+    }
+}

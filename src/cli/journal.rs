@@ -1,0 +1,144 @@
+//! `etcd-warden journal`
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Result, ensure};
+use futures::StreamExt;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::operator::Deployment;
+use super::output::{Progress, key, note, show, show_json, table};
+use super::{ConfigFile, point};
+use crate::backup::{Damaged, journal};
+use crate::cluster::Generation;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show when keys were created, changed or deleted, oldest first
+    Log(Arguments),
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// Only the keys that start with this
+    #[arg(long, default_value = "", hide_default_value = true)]
+    prefix: OsString,
+    /// Only from this time on, such as 2026-12-25T10:15:00Z or "10m ago"
+    #[arg(long, value_name = "TIME", value_parser = point::parse_time)]
+    since: Option<Timestamp>,
+    /// Only up to this time
+    #[arg(long, value_name = "TIME", value_parser = point::parse_time)]
+    until: Option<Timestamp>,
+    /// Only deletions
+    #[arg(long)]
+    deleted: bool,
+    /// Show at most this many of the newest revisions
+    #[arg(long, default_value_t = 1000, value_name = "N")]
+    limit: usize,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Change {
+    time: Timestamp,
+    generation: u32,
+    revision: i64,
+    change: &'static str,
+    key: String,
+    /// Of the new value.
+    size: Option<usize>,
+}
+
+impl Arguments {
+    fn changes(&self, generation: Generation, revision: &journal::Revision) -> Result<Vec<Change>> {
+        let time = revision.time();
+        let mut changes = Vec::new();
+        let is_in_time = self.since.is_none_or(|since| since <= time) && self.until.is_none_or(|until| time <= until);
+        for event in revision.events.iter().filter(|event| is_in_time && (event.deletes || !self.deleted)) {
+            let pair = event.key_value()?;
+            let change = match pair.version {
+                _ if event.deletes => "deleted",
+                1 => "created",
+                _ => "changed",
+            };
+            changes.extend(pair.key.starts_with(self.prefix.as_bytes()).then(|| Change {
+                time,
+                generation: generation.number,
+                revision: revision.number,
+                change,
+                key: key(&pair.key),
+                size: (!event.deletes).then_some(pair.value.len()),
+            }));
+        }
+        Ok(changes)
+    }
+}
+
+pub async fn run(Command::Log(arguments): Command) -> Result<()> {
+    let deployment = Deployment::open(&arguments.file)?;
+    let (view, _) = deployment.ledger.view().await?;
+    let timeline = Progress::quietly("listing the journal", point::whole_timeline(&deployment, &view)).await?;
+    // Newest first, so that a recent mistake is found without reading a whole day.
+    let mut names: Vec<_> = timeline.segments.into_values().flatten().rev().collect();
+    if names.is_empty() {
+        note("The journal is empty. It is off if snapshot.journal-interval is 0.");
+    }
+    names.retain(|name| arguments.since.is_none_or(|since| name.time >= since));
+    let too_new = names.iter().take_while(|name| arguments.until.is_some_and(|until| name.time > until)).count();
+    // A segment's time is that of its end, and two leaders' segments may overlap.
+    names.drain(..too_new.saturating_sub(2));
+
+    let (mut found, mut damaged) = (BTreeMap::new(), 0);
+    let read = async {
+        let mut segments = journal::download(&deployment.ledger, names);
+        while found.len() <= arguments.limit
+            && let Some((name, segment)) = segments.next().await
+        {
+            let revisions = match segment {
+                Err(error) if error.is::<Damaged>() => {
+                    note(format_args!("warning: {error:#}"));
+                    damaged += 1;
+                    continue;
+                }
+                other => other?.revisions,
+            };
+            for revision in &revisions {
+                let changes = arguments.changes(name.generation, revision)?;
+                found.extend((!changes.is_empty()).then_some((revision.number, changes)));
+            }
+        }
+        anyhow::Ok(())
+    };
+    Progress::quietly("reading the journal", read).await?;
+
+    let left_out = found.len().saturating_sub(arguments.limit);
+    let changes: Vec<Change> = found.into_values().skip(left_out).flatten().collect();
+    print(&changes, arguments.json)?;
+    if left_out > 0 {
+        note("Older changes are left out; see --limit, --until and --deleted.");
+    }
+    ensure!(damaged == 0, "the log is incomplete: {damaged} segments are damaged");
+    Ok(())
+}
+
+fn print(changes: &[Change], json: bool) -> Result<()> {
+    if json {
+        return show_json(&changes);
+    }
+    let rows = changes
+        .iter()
+        .map(|it| [format!("{:.3}", it.time), it.revision.to_string(), it.change.to_owned(), it.key.clone()]);
+    show(table(["TIME", "REVISION", "CHANGE", "KEY"], rows))?;
+    if let Some(last) = changes.iter().rfind(|it| it.change == "deleted") {
+        let before = last.revision - 1;
+        note(format_args!("To undo the last deletion: etcd-warden restore --prefix PREFIX --revision {before}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! Changes a private bbolt file the way bbolt does: new pages at its end, and then a new root.
+//!
+//! Two changes are enough for a replay: entries after a bucket's last, and a bucket written anew. The pages that they
+//! replace are left unreachable, and bbolt finds them free, since the file then says that it has no free list.
+
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, ensure};
+use prost::bytes::Bytes;
+
+use super::{BRANCH, BUCKET_HEADER, ELEMENT, Element, LEAF, Node, PAGE_HEADER, Tree, checksum};
+
+const META_PAGE: u16 = 4;
+const IS_BUCKET: u32 = 1;
+const NO_FREE_LIST: u64 = u64::MAX;
+/// bbolt panics when it rebalances under a branch with fewer.
+const FEWEST: usize = 2;
+const WRITE_AT: usize = 1 << 20;
+
+pub struct Writer {
+    pub tree: Tree,
+    /// Pages that follow `written`, and are not in the file yet.
+    unwritten: Vec<u8>,
+    written: u64,
+}
+
+/// The right edge of a tree that grows: the last node of each level, from the leaves up.
+pub struct Appender {
+    edge: Vec<Vec<Element>>,
+}
+
+fn size_of(elements: &[Element]) -> usize {
+    PAGE_HEADER + elements.iter().map(|element| ELEMENT + element.key.len() + element.value.len()).sum::<usize>()
+}
+
+impl Appender {
+    pub fn empty() -> Appender {
+        Appender { edge: vec![Vec::new()] }
+    }
+
+    pub fn after(tree: &Tree, bucket: Node) -> Result<Appender> {
+        let open = |Node { is_leaf, mut elements }: Node| {
+            // The node below is written anew, and is entered here again then.
+            elements.truncate(elements.len() - usize::from(!is_leaf));
+            elements
+        };
+        Ok(Appender { edge: tree.path(bucket, None)?.into_iter().rev().map(open).collect() })
+    }
+
+    pub fn put(&mut self, writer: &mut Writer, key: Bytes, value: Bytes) -> Result<()> {
+        let last = self.edge.first().and_then(|leaf| leaf.last());
+        ensure!(last.is_none_or(|last| last.key < key), "its keys are out of order");
+        self.push(writer, 0, Element { key, value, ..Element::default() })
+    }
+
+    fn push(&mut self, writer: &mut Writer, level: usize, element: Element) -> Result<()> {
+        self.edge.resize_with(self.edge.len().max(level + 1), Vec::new);
+        let open = &mut self.edge[level];
+        open.push(element);
+        // What is left must have its fewest too, so a node is written once the next one has them.
+        let full = open.len().saturating_sub(FEWEST);
+        if full < FEWEST || size_of(&open[..=full]) as u64 <= writer.tree.meta.page_size {
+            return Ok(());
+        }
+        let rest = open.split_off(full);
+        let entry = writer.write_node(level == 0, &std::mem::replace(open, rest))?;
+        self.push(writer, level + 1, entry)
+    }
+
+    /// Returns the top page.
+    fn finish(mut self, writer: &mut Writer) -> Result<u64> {
+        let mut level = 0;
+        loop {
+            let entry = writer.write_node(level == 0, &self.edge[level])?;
+            level += 1;
+            if level == self.edge.len() {
+                return Ok(entry.child);
+            }
+            self.push(writer, level, entry)?;
+        }
+    }
+}
+
+impl Writer {
+    pub fn new(tree: Tree) -> Writer {
+        Writer { written: tree.meta.pages, unwritten: Vec::new(), tree }
+    }
+
+    /// Returns the entry for its parent.
+    fn write_node(&mut self, is_leaf: bool, elements: &[Element]) -> Result<Element> {
+        let page_size = self.tree.meta.page_size as usize;
+        let (start, pages) = (self.unwritten.len(), size_of(elements).div_ceil(page_size));
+        let number = self.written + (start / page_size) as u64;
+        let u32 = |value: usize| u32::try_from(value).map(u32::to_le_bytes);
+        let out = &mut self.unwritten;
+        out.extend(number.to_le_bytes());
+        out.extend(if is_leaf { LEAF } else { BRANCH }.to_le_bytes());
+        out.extend(u16::try_from(elements.len())?.to_le_bytes());
+        out.extend(u32(pages - 1)?);
+        // From each element to its key.
+        let mut distance = elements.len() * ELEMENT;
+        for Element { key, value, flags, child } in elements {
+            if is_leaf {
+                out.extend([flags.to_le_bytes(), u32(distance)?, u32(key.len())?, u32(value.len())?].as_flattened());
+            } else {
+                out.extend([u32(distance)?, u32(key.len())?].as_flattened());
+                out.extend(child.to_le_bytes());
+            }
+            distance = distance + key.len() + value.len() - ELEMENT;
+        }
+        for element in elements {
+            out.extend_from_slice(&element.key);
+            out.extend_from_slice(&element.value);
+        }
+        out.resize(start + pages * page_size, 0);
+        if out.len() >= WRITE_AT {
+            self.flush()?;
+        }
+        // A copy, or each branch would keep alive all that its children's keys came with.
+        let key = elements.first().map(|first| Bytes::copy_from_slice(&first.key)).unwrap_or_default();
+        Ok(Element { key, child: number, ..Element::default() })
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let page_size = self.tree.meta.page_size;
+        self.tree.file.write_all_at(&self.unwritten, self.written * page_size)?;
+        self.written += self.unwritten.len() as u64 / page_size;
+        self.unwritten.clear();
+        Ok(())
+    }
+
+    /// Puts these in the place of the buckets of the same names. The file ends with its last page afterwards.
+    pub fn commit(mut self, buckets: Vec<(&[u8], Appender)>) -> Result<()> {
+        let mut entries = Vec::new();
+        self.tree.for_each(self.tree.node(self.tree.meta.root)?, |entry| {
+            entries.push(entry);
+            Ok(())
+        })?;
+        for (name, bucket) in buckets {
+            let entry = entries.iter_mut().find(|entry| entry.key == name).context("it lacks a bucket")?;
+            let sequence = entry.value.get(8..BUCKET_HEADER).context("it has a bucket that is cut short")?;
+            entry.value = [&bucket.finish(&mut self)?.to_le_bytes(), sequence].concat().into();
+            entry.flags = IS_BUCKET;
+        }
+        let mut root = Appender::empty();
+        entries.into_iter().try_for_each(|entry| root.push(&mut self, 0, entry))?;
+        let root = root.finish(&mut self)?;
+        self.flush()?;
+
+        let Tree { file, meta } = &self.tree;
+        file.set_len(self.written * meta.page_size)?;
+        // Both, so that no reader falls back to the state before. bbolt keeps an even transaction on page 0.
+        let even = (meta.transaction | 1).checked_add(1).context("it has an impossible transaction id")?;
+        for number in [0, 1] {
+            let mut bytes = meta.bytes;
+            for (at, value) in [(16, root), (32, NO_FREE_LIST), (40, self.written), (48, even + number)] {
+                bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());
+            }
+            let header = [&number.to_le_bytes()[..], &META_PAGE.to_le_bytes(), &[0; 6]].concat();
+            file.write_all_at(
+                &[&header[..], &bytes, &checksum(&bytes).to_le_bytes()].concat(),
+                number * meta.page_size,
+            )?;
+        }
+        Ok(())
+    }
+}

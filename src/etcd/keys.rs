@@ -1,0 +1,106 @@
+//! The calls on keys, leases and history. Only an operator's `restore --prefix` writes a key.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use etcd_client::{CompactionOptions, GetOptions, KeyValue, KvClient, LeaseGrantOptions, Txn};
+
+use super::client::{Client, within};
+use crate::plan::access::Range;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// For the calls that go through the whole database.
+const LONG_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const KEYS_PER_PAGE: i64 = 100;
+
+/// Two of these are comparable only if they were taken at the same compaction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct KeyHash {
+    pub hash: u32,
+    /// At most 0 if there has been none.
+    pub compacted: i64,
+}
+
+/// etcd tells this only in words.
+fn unless_compacted<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.to_string().contains("has been compacted") => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Client {
+    fn keys(&self) -> KvClient {
+        self.etcd.kv_client().max_decoding_message_size(usize::MAX)
+    }
+
+    /// The ids of the leases, and a revision by which the keys of all others were deleted.
+    pub async fn leases(&self) -> Result<(Vec<i64>, i64)> {
+        let listed = within(TIMEOUT, self.etcd.lease_client().leases()).await?;
+        let revision = listed.header().context("etcd's answer has no header")?.revision();
+        Ok((listed.leases().iter().map(|lease| lease.id()).collect(), revision))
+    }
+
+    /// As it was granted, in seconds. None: there is no such lease.
+    pub async fn lease_ttl(&self, id: i64) -> Result<Option<i64>> {
+        let answer = within(TIMEOUT, self.etcd.lease_client().time_to_live(id, None)).await?;
+        Ok(Some(answer.granted_ttl()).filter(|ttl| *ttl > 0))
+    }
+
+    pub async fn grant_lease(&self, id: i64, ttl: i64) -> Result<()> {
+        within(TIMEOUT, self.etcd.lease_client().grant(ttl, Some(LeaseGrantOptions::new().with_id(id)))).await.map(drop)
+    }
+
+    /// The hash of the history up to `revision`. None: that has been compacted.
+    pub async fn hash_keys(&self, revision: i64) -> Result<Option<KeyHash>> {
+        let hash = async |revision| within(LONG_TIMEOUT, self.etcd.maintenance_client().hash_kv(revision)).await;
+        // Asked for the revision of a compaction by its number, etcd gives the hash from before that compaction.
+        let mut answer = None;
+        if self.status().await?.probe.revision == revision {
+            answer = Some(hash(0).await?).filter(|it| it.header().is_some_and(|header| header.revision() == revision));
+        }
+        if answer.is_none() {
+            answer = unless_compacted(hash(revision).await)?;
+        }
+        Ok(answer.map(|answer| KeyHash { hash: answer.hash(), compacted: answer.compact_version() }))
+    }
+
+    /// Returns once the history before `revision` is gone from the file, also if that had been asked for before.
+    pub async fn compact(&self, revision: i64) -> Result<()> {
+        let physical = Some(CompactionOptions::new().with_physical());
+        unless_compacted(within(LONG_TIMEOUT, self.keys().compact(revision, physical)).await).map(drop)
+    }
+
+    pub async fn defragment(&self) -> Result<()> {
+        within(LONG_TIMEOUT, self.etcd.maintenance_client().defragment()).await.map(drop)
+    }
+
+    /// Visits the keys with this prefix as they are at one revision, and returns that.
+    pub async fn read_prefix(&self, prefix: &[u8], mut visit: impl FnMut(&KeyValue)) -> Result<i64> {
+        let (Range { mut key, end }, revision) = (Range::prefix(prefix), self.read_linearizably().await?);
+        loop {
+            let options = GetOptions::new().with_range(end.clone()).with_revision(revision).with_limit(KEYS_PER_PAGE);
+            let page = within(TIMEOUT, self.keys().get(key, Some(options))).await?;
+            page.kvs().iter().for_each(&mut visit);
+            match page.kvs().last().filter(|_| page.more()) {
+                Some(last) => key = [last.key(), &[0]].concat(),
+                None => return Ok(revision),
+            }
+        }
+    }
+
+    /// Returns whether its comparisons held.
+    pub async fn transact(&self, transaction: Txn) -> Result<bool> {
+        Ok(within(TIMEOUT, self.keys().txn(transaction)).await?.succeeded())
+    }
+
+    /// For a value so near the size limit that no transaction can hold it. Not atomic, unlike `transact`.
+    pub async fn put_if_unchanged(&self, key: &[u8], value: &[u8], lease: i64, mod_revision: i64) -> Result<bool> {
+        let found = within(TIMEOUT, self.keys().get(key, Some(GetOptions::new().with_keys_only()))).await?;
+        if found.kvs().first().map_or(0, KeyValue::mod_revision) != mod_revision {
+            return Ok(false);
+        }
+        let options = etcd_client::PutOptions::new().with_lease(lease);
+        within(TIMEOUT, self.keys().put(key, value, Some(options))).await.map(|_| true)
+    }
+}

@@ -1,0 +1,100 @@
+//! The metrics of snapshots, the journal and drills.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, Result};
+
+use super::metrics::{count, registered};
+use crate::backup::journal::Progress;
+use crate::cluster::{Cluster, Verdict, segment};
+use crate::plan::Observation;
+use crate::plan::timeline::Moment;
+
+const MOST_SIGHTINGS: usize = 4096;
+
+pub struct BackupMetrics {
+    snapshots: IntGauge,
+    newest_snapshot: IntGauge,
+    restorable_revision: IntGauge,
+    restorable_time: IntGauge,
+    lag: Gauge,
+    active: IntGauge,
+    segments: IntCounter,
+    bytes: IntCounter,
+    failures: IntCounter,
+    gaps: IntCounter,
+    drill: IntGaugeVec,
+    drill_time: IntGauge,
+    /// The revisions that this leader has seen and the store lacks, each with when, oldest first.
+    sightings: Mutex<VecDeque<(i64, Duration)>>,
+}
+
+impl BackupMetrics {
+    pub(super) fn new(registry: &Registry) -> Result<BackupMetrics> {
+        let gauge = |name, help| registered(registry, IntGauge::new(name, help));
+        let counter = |name, help| registered(registry, IntCounter::new(name, help));
+        let lag = Gauge::new("backup_lag_seconds", "On the leader, the age of the oldest write that the store lacks.");
+        let drill = Opts::new("drill_result", "1 for the verdict of the generation's last restore drill.");
+        Ok(BackupMetrics {
+            snapshots: gauge("snapshots", "Snapshots in the store.")?,
+            newest_snapshot: gauge(
+                "newest_snapshot_timestamp_seconds",
+                "When the generation's newest snapshot was taken.",
+            )?,
+            restorable_revision: gauge(
+                "restorable_revision",
+                "The newest revision that this node knows the store to hold.",
+            )?,
+            restorable_time: gauge("restorable_write_timestamp_seconds", "When that revision was written.")?,
+            lag: registered(registry, lag)?,
+            active: gauge("journal_active", "1 if this node follows its etcd to write the journal.")?,
+            segments: counter("journal_segments_total", "Segments that this node has stored.")?,
+            bytes: counter("journal_bytes_total", "Their size in the store.")?,
+            failures: counter("journal_failures_total", "Attempts to store a segment that have failed.")?,
+            gaps: counter("journal_gaps_total", "Times that the journal had to go on from a new snapshot.")?,
+            drill: registered(registry, IntGaugeVec::new(drill, &["result"]))?,
+            drill_time: gauge("drill_timestamp_seconds", "When the generation's last restore drill ended, or 0.")?,
+            sightings: Mutex::default(),
+        })
+    }
+
+    pub fn note_journal(&self, progress: &Progress) {
+        self.active.set(progress.tail.is_some().into());
+        let Progress { segments, bytes, failures, gaps, .. } = *progress;
+        for (counter, total) in
+            [(&self.segments, segments), (&self.bytes, bytes), (&self.failures, failures), (&self.gaps, gaps)]
+        {
+            counter.inc_by(total.saturating_sub(counter.get()));
+        }
+    }
+
+    pub(super) fn note_turn(&self, seen: &Observation, cluster: &Cluster, leads: bool) {
+        if let Ok(store) = &seen.store {
+            let snapshots = store.catalog.of(cluster.generation).map(|snapshot| &snapshot.name);
+            self.snapshots.set(count(store.catalog.snapshots.iter()));
+            self.newest_snapshot.set(snapshots.clone().map(|name| name.time.as_second()).max().unwrap_or(0));
+            let tail = seen.tail.iter().flatten().find(|tail| tail.generation == cluster.generation);
+            let end = snapshots.map(Moment::from).next().map(|base| {
+                tail.and_then(|tail| segment::chain(&tail.segments, base.revision).last()).map_or(base, Moment::from)
+            });
+            self.restorable_revision.set(end.map_or(0, |end| end.revision));
+            self.restorable_time.set(end.map_or(0, |end| end.time.as_second()));
+            let drill = store.catalog.newest_drill(cluster.generation);
+            self.drill_time.set(drill.map_or(0, |drill| drill.time.as_second()));
+            for verdict in Verdict::ALL {
+                self.drill
+                    .with_label_values(&[verdict.label()])
+                    .set(drill.is_some_and(|it| it.verdict == verdict).into());
+            }
+        }
+        let mut sightings = self.sightings.lock().unwrap_or_else(PoisonError::into_inner);
+        let own = seen.running.and_then(|member| seen.probes.get(&member)).filter(|_| leads);
+        if sightings.len() < MOST_SIGHTINGS {
+            sightings.extend(own.map(|probe| (probe.revision, seen.uptime)));
+        }
+        sightings.retain(|(revision, _)| leads && *revision > self.restorable_revision.get());
+        self.lag.set(sightings.front().map_or(0.0, |(_, at)| seen.uptime.saturating_sub(*at).as_secs_f64()));
+    }
+}

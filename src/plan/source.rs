@@ -1,0 +1,91 @@
+//! What the next generation is built from: the newest sound snapshot, and the journal for as far as it leads on.
+
+use super::situation::Situation;
+use super::{Memory, StoreView, Wait};
+use crate::cluster::{Backup, Catalog, Generation, Phase, Record, Snapshot, SnapshotName, Source};
+
+#[derive(Default)]
+pub(super) struct Choice {
+    /// None: an empty cluster.
+    pub source: Option<Source>,
+    /// The newer snapshots, which are damaged.
+    pub passed_over: Vec<SnapshotName>,
+    pub journal_damage: Option<String>,
+}
+
+fn newest_sound<'a>(memory: &Memory, catalog: &'a Catalog, of: Generation, external: bool) -> Option<&'a Snapshot> {
+    catalog.of(of).find(|snapshot| !memory.is_damaged(snapshot, external))
+}
+
+/// The snapshot whose journal an observation must list, since a generation may be built from it. With `external`,
+/// which is read at first boot only, both lie in that store.
+pub fn journal_to_observe<'a>(
+    store: &'a StoreView,
+    external: Option<&'a Catalog>,
+    memory: &Memory,
+) -> Option<&'a SnapshotName> {
+    let snapshot = match external {
+        Some(catalog) => newest_sound(memory, catalog, catalog.newest_generation()?, true),
+        None => {
+            let ended = store.record.valid().filter(|record| record.phase != Phase::Active)?;
+            newest_sound(memory, &store.catalog, ended.generation()?, false)
+        }
+    };
+    snapshot.map(|snapshot| &snapshot.name)
+}
+
+pub(super) fn choose(now: &Situation, store: &StoreView, record: &Record) -> Result<Choice, Wait> {
+    if let Some(request) = record.restore.as_ref().filter(|_| record.phase == Phase::Restoring) {
+        return requested(now, store, &request.backup);
+    }
+    let Some(generation) = record.generation() else { return first(now) };
+    // An earlier generation is a history that was left behind, perhaps on purpose. Only an operator goes back to it.
+    newest(now, &store.catalog, generation, false).unwrap_or_else(|| {
+        let number = generation.number;
+        Err(Wait::NothingToRestore(format!(
+            "generation {number} has no sound snapshot; choose one with `etcd-warden restore`"
+        )))
+    })
+}
+
+fn requested(now: &Situation, store: &StoreView, backup: &Backup) -> Result<Choice, Wait> {
+    let is_sound = store.catalog.find(&backup.snapshot).is_some_and(|found| !now.memory.is_damaged(found, false));
+    let ends_early = now.memory.journal_ends.get(&backup.snapshot).is_some_and(|end| end.revision < backup.revision());
+    if !is_sound || ends_early {
+        let why = format!("{backup} is damaged or gone; choose another with `etcd-warden restore`");
+        return Err(Wait::NothingToRestore(why));
+    }
+    Ok(Choice { source: Some(Source { backup: backup.clone(), external: false }), ..Choice::default() })
+}
+
+pub(super) fn first(now: &Situation) -> Result<Choice, Wait> {
+    match &now.seen.external {
+        None => Ok(Choice::default()),
+        Some(Err(error)) => Err(Wait::Store(format!("recovery.restore-from: {error}"))),
+        Some(Ok(catalog)) => catalog
+            .newest_generation()
+            .and_then(|generation| newest(now, catalog, generation, true))
+            .unwrap_or_else(|| {
+                let why = "recovery.restore-from has no sound snapshot of its newest generation";
+                Err(Wait::NothingToRestore(why.to_owned()))
+            }),
+    }
+}
+
+/// No older snapshot leads further: its journal would have to pass through this one's revision.
+fn newest(now: &Situation, catalog: &Catalog, generation: Generation, external: bool) -> Option<Result<Choice, Wait>> {
+    let sound = newest_sound(now.memory, catalog, generation, external)?;
+    let listed = match &now.seen.tail {
+        Some(Err(error)) => return Some(Err(Wait::Store(error.clone()))),
+        tail => tail.iter().flatten().find_map(|tail| tail.reach(generation, sound.name.position.revision)),
+    };
+    let Some(listed) = listed else { return Some(Err(Wait::Store("its journal has not been listed".to_owned()))) };
+    let end = now.memory.journal_ends.get(&sound.name).filter(|end| end.revision < listed);
+    let backup = Backup::new(sound.name.clone(), end.map_or(listed, |end| end.revision));
+    let newer = catalog.of(generation).take_while(|snapshot| *snapshot != sound);
+    Some(Ok(Choice {
+        source: Some(Source { backup, external }),
+        passed_over: newer.map(|snapshot| snapshot.name.clone()).collect(),
+        journal_damage: end.map(ToString::to_string),
+    }))
+}

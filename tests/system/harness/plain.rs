@@ -1,0 +1,41 @@
+//! An etcd without a supervisor.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use etcd_client::Client;
+use tempfile::TempDir;
+use tokio::process::Child;
+
+use super::node::etcd_at;
+use super::site::Run;
+use super::tools::etcd_tool;
+use super::until;
+
+pub struct PlainEtcd {
+    pub client: Client,
+    _process: Child,
+    _folder: TempDir,
+}
+
+impl PlainEtcd {
+    /// A cluster of one, restored from this file by etcd's own tools.
+    pub async fn restored(snapshot: &Path, address: &str) -> PlainEtcd {
+        let folder = TempDir::new().unwrap();
+        let (data, peer, client) =
+            (folder.path().join("data"), format!("http://{address}:2380"), format!("http://{address}:2379"));
+        let identity = [format!("--initial-cluster=default={peer}"), format!("--initial-advertise-peer-urls={peer}")];
+        let mut restore = etcd_tool("etcdutl");
+        Run::of(restore.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(&data).args(&identity))
+            .await
+            .succeeded();
+        let mut etcd = etcd_tool("etcd");
+        etcd.arg("--data-dir").arg(&data).args(&identity).args(["--listen-peer-urls", &peer]);
+        etcd.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
+        let process =
+            etcd.args(["--heartbeat-interval=20", "--election-timeout=200"]).stderr(Stdio::null()).spawn().unwrap();
+        let mut client = etcd_at(address, None).await;
+        until("the restored etcd serves", async || client.get("key", None).await.is_ok()).await;
+        PlainEtcd { client, _process: process, _folder: folder }
+    }
+}

@@ -1,0 +1,340 @@
+//! The journal: writing it through faults, recovering from it, and its expiry.
+
+use std::time::Duration;
+
+use etcd_client::{DeleteOptions, PutOptions, Txn, TxnOp};
+use serde_json::json;
+
+use crate::harness::node::{kill, stop};
+use crate::harness::s3_proxy::Fault;
+use crate::harness::site::{age_of, revision_of};
+use crate::harness::{Clients, Platform, Site, assert_contains, eventually, throughout, until};
+
+/// The first and last revision that a segment's key names.
+fn range_of(key: &str) -> (i64, i64) {
+    let mut fields = key.rsplit('/').next().unwrap().split('_');
+    let last = fields.next().unwrap().parse().unwrap();
+    (fields.next().unwrap()[1..].parse().unwrap(), last)
+}
+
+/// Each write lands in a segment of its own.
+async fn put_and_journal(site: &Site, key: &str, value: &str) -> i64 {
+    let revision = site.put(key, value).await;
+    site.backup_reaches(revision).await;
+    revision
+}
+
+async fn spans(site: &Site) -> usize {
+    let mut spans: Vec<_> = site.snapshots().await.iter().map(|it| it["span"]["from"].clone()).collect();
+    spans.dedup();
+    spans.len()
+}
+
+#[tokio::test]
+async fn all_disks_lost_soon_after_first_boot_bring_the_data_and_its_leases_back() {
+    let mut site = Site::running(Platform::Secure, 3).await;
+    let mut etcd = site.nodes[0].etcd().await;
+    let lease = etcd.lease_grant(3600, None).await.unwrap().id();
+    etcd.put("leased", "value", Some(PutOptions::new().with_lease(lease))).await.unwrap();
+    let clients = Clients::start_several(&site, 3);
+    let revision = clients.progress().await;
+    site.backup_reaches(revision).await;
+    site.destroy(&site.nodes.clone()).await;
+    site.recovered_to(2).await;
+
+    let restored = site.restored_revision().await;
+    assert!(restored >= revision);
+    clients.assert_lost_only_after(&site, restored).await;
+    let mut etcd = site.nodes[0].etcd().await;
+    assert_eq!(etcd.lease_time_to_live(lease, None).await.unwrap().granted_ttl(), 3600);
+    etcd.lease_revoke(lease).await.unwrap();
+    assert_eq!(site.value("leased").await, None);
+    site.assert_members_agree().await;
+}
+
+#[tokio::test]
+async fn it_has_no_gap_across_leader_changes_and_overlaps_are_applied_once() {
+    let site = Site::running(Platform::Static, 3).await;
+    let clients = Clients::start_several(&site, 3);
+    for round in 0..4 {
+        let leader = [site.leader().await];
+        clients.progress().await;
+        match round {
+            0 => stop(&leader).await,
+            1 => kill(&leader).await,
+            // Its supervisor still has a watch, and writes what the next leader has written meanwhile.
+            _ => {
+                leader[0].signal(rustix::process::Signal::STOP);
+                let heir = site.others(&leader[0])[0].clone();
+                let id = u64::from_str_radix(heir.status().await["member_id"].as_str().unwrap(), 16).unwrap();
+                leader[0].etcd().await.move_leader(id).await.unwrap();
+                site.backup_reaches(clients.progress().await).await;
+                leader[0].signal(rustix::process::Signal::CONT);
+                until("it knows", async || leader[0].status().await["leader"] == false).await;
+            }
+        }
+        site.start_all();
+        site.healthy().await;
+    }
+    site.backup_reaches(clients.progress().await).await;
+    let ranges: Vec<_> = site.segments().await.iter().map(|key| range_of(key)).collect();
+    assert!(ranges.windows(2).any(|pair| pair[1].0 <= pair[0].1), "none overlap: {ranges:?}");
+    assert_eq!(site.snapshots().await.len(), 1);
+    assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "equals the cluster");
+    clients.assert_nothing_lost(&site).await;
+}
+
+#[tokio::test]
+async fn a_stop_flushes_it_and_an_idle_cluster_writes_none() {
+    let site = Site::running_with(Platform::Static, 1, json!({"snapshot": {"journal-interval": "1h"}})).await;
+    until("the journal runs", async || site.nodes[0].metric("warden_journal_active").await == 1).await;
+    let revision = site.put("key", "value").await;
+    stop(&site.nodes).await;
+    let segments = site.segments().await;
+    assert_eq!(range_of(segments.last().unwrap()).1, revision);
+
+    site.nodes[0].settings.replace(json!({"snapshot": {"journal-interval": "100ms"}}));
+    site.start_all();
+    site.healthy().await;
+    throughout(Duration::from_secs(2), "nothing is written", async || site.segments().await == segments).await;
+}
+
+#[tokio::test]
+async fn it_is_replayed_on_top_of_a_survivor_that_had_fallen_behind() {
+    let site = Site::running(Platform::Static, 3).await;
+    let leader = site.leader().await;
+    let behind = [site.others(&leader)[0].clone()];
+    let known = site.put("known", "to all").await;
+    eventually("the follower has it", async || behind[0].etcd().await.get("known", None).await.ok()).await;
+    kill(&behind).await;
+    let last =
+        leader.etcd().await.put("later", "only in the journal", None).await.unwrap().header().unwrap().revision();
+    site.backup_reaches(last).await;
+    let others = site.others(&behind[0]);
+    kill(&others).await;
+    site.start(&behind[0]);
+    until("it answers", async || !behind[0].status().await.is_null()).await;
+    site.wipe_and_restart(&others).await;
+    site.recovered_to(2).await;
+
+    let origin = &site.store.record().await["cluster"]["origin"];
+    assert_eq!((revision_of(origin["snapshot"].as_str().unwrap()), &origin["replay_to"]), (known, &json!(last)));
+    assert_eq!(site.value("later").await.unwrap(), "only in the journal");
+}
+
+#[tokio::test]
+async fn with_the_newest_snapshot_damaged_nothing_is_lost() {
+    let site = Site::running(Platform::Static, 1).await;
+    site.put("before", "the snapshot").await;
+    let newest = site.save_snapshot().await;
+    put_and_journal(&site, "after", "it").await;
+    site.store.flip_a_bit(&format!("backups/{newest}"), &mut fastrand::Rng::with_seed(1)).await;
+    site.wipe_and_restart(&site.nodes).await;
+    site.recovered_to(2).await;
+    assert_eq!([site.value("before").await.unwrap(), site.value("after").await.unwrap()], ["the snapshot", "it"]);
+    assert_contains(site.cli(&["status"]).await.succeeded(), &format!("passed over the damaged {newest}"));
+}
+
+#[tokio::test]
+async fn a_damaged_segment_is_never_applied_and_is_reported() {
+    let site = Site::running(Platform::Static, 1).await;
+    let kept = put_and_journal(&site, "key", "sound").await;
+    put_and_journal(&site, "key", "damaged").await;
+    let last = put_and_journal(&site, "other", "beyond the damage").await;
+    let (segment, mut random) = (site.segments().await[1].clone(), fastrand::Rng::with_seed(1));
+    let (sound, output) = (site.store.get(&segment).await.unwrap(), site.folder.path().join("export.db"));
+    for round in 0..10 {
+        site.store
+            .put(&segment, &sound[..if round % 2 == 0 { random.usize(..sound.len()) } else { sound.len() }])
+            .await;
+        if round % 2 == 1 {
+            site.store.flip_a_bit(&segment, &mut random).await;
+        }
+        let refused = site.cli(&["snapshot", "export", "--output", output.to_str().unwrap()]).await;
+        refused.failed(1, &format!("the journal ends at revision {kept}: cannot use the segment"));
+        assert!(!output.exists());
+    }
+    site.cli(&["restore", "--revision", &last.to_string(), "--yes"]).await.failed(1, "the journal ends at");
+    site.cli(&["journal", "log"]).await.failed(1, "1 segments are damaged");
+
+    site.wipe_and_restart(&site.nodes).await;
+    site.recovered_to(2).await;
+    assert_eq!((site.value("key").await.unwrap().as_str(), site.value("other").await), ("sound", None));
+    let status = site.cli(&["status"]).await.succeeded();
+    assert_contains(&status, &format!("after revision {kept} is lost (the cluster had reached at least {last})"));
+    assert_contains(&status, segment.strip_prefix("journal/").unwrap());
+}
+
+#[tokio::test]
+async fn a_gap_that_compaction_has_closed_brings_a_snapshot_and_then_it_goes_on() {
+    let site = Site::running(Platform::StaticOnS3, 1).await;
+    let before = put_and_journal(&site, "key", "before").await;
+    site.store.fail(Fault::RefuseSegmentUploads);
+    let inside = site.put("key", "in the gap").await;
+    let compacted = site.put("key", "compacted").await;
+    site.nodes[0].etcd().await.compact(compacted, None).await.unwrap();
+    // Only a clean stop is sure to have the compaction in the file. Its upload fails too.
+    site.store.fail(Fault::Answer(500));
+    site.nodes[0].signal(rustix::process::Signal::TERM);
+    site.nodes[0].exit().await;
+    site.store.mend();
+    site.start_all();
+
+    site.snapshot_reaches(compacted).await;
+    put_and_journal(&site, "key", "after").await;
+    assert_eq!(spans(&site).await, 2);
+    assert_eq!(site.nodes[0].metric("warden_journal_gaps_total").await, 1);
+    let refused = site.cli(&["restore", "--revision", &inside.to_string(), "--yes"]).await;
+    assert_contains(&refused.stderr, &format!("and revision {compacted} ("));
+    refused.failed(2, &format!("the nearest that can are revision {before} ("));
+    site.wipe_and_restart(&site.nodes).await;
+    site.recovered_to(2).await;
+    assert_eq!(site.value("key").await.unwrap(), "after");
+}
+
+#[tokio::test]
+async fn a_new_user_brings_a_snapshot_forward() {
+    let site = Site::running(Platform::Static, 1).await;
+    site.nodes[0].etcd().await.user_add("reader", "password", None).await.unwrap();
+    until("the user is backed up", async || site.snapshots().await.len() == 2).await;
+    put_and_journal(&site, "key", "value").await;
+    site.wipe_and_restart(&site.nodes).await;
+    site.recovered_to(2).await;
+    assert_eq!(site.nodes[0].etcd().await.user_list().await.unwrap().users(), ["reader"]);
+    assert_eq!(site.value("key").await.unwrap(), "value");
+}
+
+#[tokio::test]
+async fn an_outage_of_the_store_is_made_good_however_much_was_written() {
+    let site = Site::running(Platform::StaticOnS3, 1).await;
+    let (node, mut noise) = (&site.nodes[0], vec![0; 1 << 20]);
+    put_and_journal(&site, "key", "before").await;
+    site.store.fail(Fault::RefuseSegmentUploads);
+    let mut last = 0;
+    // More than the journal keeps in memory, and then more than one answer of a watch may hold.
+    for _ in 0..70 {
+        fastrand::fill(&mut noise);
+        last = eventually("a write succeeds", async || node.etcd().await.put("large", noise.clone(), None).await.ok())
+            .await
+            .header()
+            .unwrap()
+            .revision();
+    }
+    until("status says so", async || node.status().await["problems"].to_string().contains("journal cannot be written"))
+        .await;
+    until("the watch is closed", async || node.etcd_metric("etcd_debugging_mvcc_watcher_total").await == 0.0).await;
+    assert!(node.float_metric("warden_backup_lag_seconds").await > 0.0);
+    site.store.mend();
+    site.backup_reaches(last).await;
+    until("all is well", async || node.status().await["problems"] == json!([])).await;
+    assert_eq!((site.snapshots().await.len(), node.metric("warden_journal_gaps_total").await), (1, 0));
+    assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "equals the cluster");
+}
+
+#[tokio::test]
+async fn a_revision_too_large_for_a_segment_is_left_to_a_snapshot() {
+    let site = Site::running(Platform::Static, 1).await;
+    let etcd = async || site.nodes[0].etcd().await;
+    for batch in 0..36 {
+        let puts = (0..32).map(|index| TxnOp::put(format!("/{batch}/{index}/{}", "k".repeat(31_000)), "", None));
+        let puts = Txn::new().and_then(puts.collect::<Vec<_>>());
+        eventually("a write succeeds", async || etcd().await.txn(puts.clone()).await.ok()).await;
+    }
+    put_and_journal(&site, "before", "it").await;
+    let delete = async || etcd().await.delete("/", Some(DeleteOptions::new().with_prefix())).await.ok();
+    site.snapshot_reaches(eventually("the keys are deleted", delete).await.header().unwrap().revision()).await;
+    put_and_journal(&site, "after", "it").await;
+    assert_contains(site.nodes[0].log(), "holds more than 32 MiB");
+}
+
+#[tokio::test]
+async fn a_replay_that_outgrows_the_quota_is_compacted_before_it_serves() {
+    let site = Site::running_with(Platform::Static, 1, json!({"etcd": {"backend-quota": "8MiB"}})).await;
+    let value = "x".repeat(500_000);
+    for _ in 0..6 {
+        let mut revision = 0;
+        for _ in 0..4 {
+            revision = site.put("key", &value).await;
+        }
+        site.backup_reaches(revision).await;
+        let mut etcd = site.nodes[0].etcd().await;
+        etcd.compact(revision, Some(etcd_client::CompactionOptions::new().with_physical())).await.unwrap();
+    }
+    site.wipe_and_restart(&site.nodes).await;
+    site.recovered_to(2).await;
+    assert!(site.value("key").await == Some(value));
+    site.nodes[0].etcd().await.put("key", "fits", None).await.unwrap();
+}
+
+#[tokio::test]
+async fn expiry_keeps_every_moment_within_the_ttl_and_what_keep_asks_for() {
+    let snapshot = json!({"interval": "2s", "ttl": "8s", "journal-interval": "200ms"});
+    let site = Site::running_with(Platform::Static, 1, json!({"snapshot": snapshot})).await;
+    let clients = Clients::start(&site);
+    site.backup_reaches(clients.progress().await).await;
+    let first = site.segments().await[0].clone();
+    let foreign = format!("{}README", &first[..=first.rfind('/').unwrap()]);
+    site.store.put(&foreign, b"not ours").await;
+    until("the first segment expires", async || site.store.get(&first).await.is_none()).await;
+    throughout(Duration::from_secs(6), "one span goes back for the whole ttl", async || {
+        let snapshots = site.snapshots().await;
+        // The listing is of two moments, so what expired in between may seem to stand alone.
+        let from = &snapshots.last().unwrap()["span"]["from"];
+        age_of(from).as_secs() >= 8
+    })
+    .await;
+    clients.assert_nothing_lost(&site).await;
+    site.cli(&["restore", "--time", "7s ago", "--dry-run"]).await.succeeded();
+    assert!(site.store.get(&foreign).await.is_some());
+
+    stop(&site.nodes).await;
+    let newest = site.snapshots().await.last().unwrap()["name"].as_str().unwrap().to_owned();
+    let (before, _) = newest.split_once("/snapshots/").unwrap();
+    let old = ["20260101T100000", "20260102T100000", "20260102T110000", "20260103T100000"];
+    for time in old {
+        site.store.put(&format!("backups/{before}/snapshots/{time}.000Z_r1_u2_a.db.zst"), b"").await;
+    }
+    site.nodes[0].settings.replace(json!({"snapshot": {"ttl": "1s", "keep": {"daily": 3}}}));
+    site.start_all();
+    let of_january = async || {
+        let times = site.snapshots().await.into_iter().map(|it| it["time"].as_str().unwrap().to_owned());
+        times.filter(|time| time.starts_with("2026-01-0")).collect::<Vec<_>>()
+    };
+    until("one a day is left", async || of_january().await == ["2026-01-02T11:00:00Z", "2026-01-03T10:00:00Z"]).await;
+}
+
+#[tokio::test]
+async fn old_segments_are_listed_neither_by_a_pass_nor_by_a_recovery_and_a_long_replay_brings_a_snapshot() {
+    let site = Site::running(Platform::StaticOnS3, 1).await;
+    let revision = put_and_journal(&site, "key", "value").await;
+    kill(&site.nodes).await;
+    // Names are all that the leader goes by, and these promise gigabytes.
+    let real = site.segments().await[0].clone();
+    let (start, _) = real.rsplit_once("_b").unwrap();
+    let copy = async |number: usize| site.store.put(&format!("{start}_b2000000000_n{number}.seg.zst"), b"").await;
+    futures::StreamExt::for_each_concurrent(futures::stream::iter(0..300), 8, copy).await;
+    site.store.delete(&real).await;
+    site.start_all();
+    site.snapshot_reaches(revision).await;
+    put_and_journal(&site, "key", "newer").await;
+
+    site.store.proxy().take_journal_listings();
+    throughout(Duration::from_secs(3), "it is healthy", async || site.nodes[0].is_ready().await).await;
+    assert_eq!(site.store.proxy().take_journal_listings(), (0, 0));
+    site.store.fail(Fault::RefuseSnapshotUploads);
+    site.wipe_and_restart(&site.nodes).await;
+    until("the journal has been replayed", async || site.store.proxy().hits() > 0).await;
+    let (_, keys) = site.store.proxy().take_journal_listings();
+    assert!(keys < 10, "{keys} keys were listed");
+    site.store.mend();
+    assert_eq!(site.value("key").await.unwrap(), "newer");
+}
+
+#[tokio::test]
+async fn with_the_journal_off_only_snapshots_can_be_restored() {
+    let site = Site::running_with(Platform::Static, 1, json!({"snapshot": {"journal-interval": 0}})).await;
+    site.put("key", "value").await;
+    site.cli(&["restore", "--time", "0s ago", "--dry-run"]).await.failed(2, "the newest that can is revision 1 (");
+    assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "revision 1 restores, and equals");
+    assert_eq!(site.segments().await, [""; 0]);
+}
