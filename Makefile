@@ -7,7 +7,7 @@ SEEDS ?= 10000000..10100000
 .SHELLFLAGS := -ec
 .ONESHELL:
 .SILENT:
-.PHONY: dev build package test test-versions test-package test-terraform test-deployment lint soak simulate
+.PHONY: dev build package test test-versions test-package test-terraform test-deployment lint soak simulate bench
 
 PROTOC = PROTOC=$$(scripts/setup protoc); export PROTOC
 # The tests' own binary spares a second build.
@@ -64,3 +64,7 @@ simulate:
 	$(PROTOC)
 	WARDEN_SEEDS=$(SEEDS) cargo test --locked --lib --config 'profile.dev.package.etcd-warden.opt-level=3' \
 		-- --ignored --nocapture many_seeds
+
+# About 20 minutes, on an idle machine. ONLY names some of: faults loss snapshot replay throughput size.
+bench:
+	scripts/bench $(ONLY)

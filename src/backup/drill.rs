@@ -25,12 +25,16 @@ pub struct Drill<'a> {
 impl Drill<'_> {
     /// An error says nothing about the backup: the drill itself could not be held.
     pub async fn hold(&self) -> Result<DrillReport> {
-        let catalog = self.ledger.catalog().await?;
-        let snapshot = catalog.of(self.generation).next().context("this generation has no snapshot")?.name.clone();
-        let from = snapshot.position.revision;
-        let segments = self.ledger.all_segments(self.generation, from).await?;
-        let backup = Backup::new(snapshot, segment::reach(&segments, from));
+        let (mut backup, mut highest) = self.newest().await?;
+        if highest > backup.revision() {
+            // The snapshot that closes a gap may have come between the two listings.
+            (backup, highest) = self.newest().await?;
+        }
         let revision = backup.revision();
+        if highest > revision {
+            let text = format!("the journal has a gap after revision {revision}, though it goes on to {highest}");
+            return Ok(DrillReport { verdict: Verdict::Failed, snapshot: backup.snapshot, revision, text });
+        }
         // Asked first: by the time that a large backup is restored, etcd may have compacted this revision.
         let live = match self.live {
             Some(live) => live
@@ -58,6 +62,15 @@ impl Drill<'_> {
         };
         let text = format!("the backup of revision {revision} {outcome}");
         Ok(DrillReport { verdict, snapshot: backup.snapshot, revision, text })
+    }
+
+    /// The newest backup, and the highest revision in the journal.
+    async fn newest(&self) -> Result<(Backup, i64)> {
+        let catalog = self.ledger.catalog().await?;
+        let snapshot = catalog.of(self.generation).next().context("this generation has no snapshot")?.name.clone();
+        let from = snapshot.position.revision;
+        let segments = self.ledger.all_segments(self.generation, from).await?;
+        Ok((Backup::new(snapshot, segment::reach(&segments, from)), segments.last().map_or(0, |last| last.last)))
     }
 
     pub async fn publish(&self, report: &DrillReport) -> Result<()> {

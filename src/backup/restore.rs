@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -135,8 +136,11 @@ impl Builder<'_> {
     }
 
     async fn restore(&self, ledger: &Ledger, backup: &Backup, data_dir: &Path) -> Result<()> {
+        let started = Instant::now();
         let database = prepare(self.programs, ledger, backup, self.scratch).await?;
         let bump = self.first_revision.saturating_sub(facts_of(&database).await?.last_key_revision).max(1);
-        self.programs.restore(&database, data_dir, self.founder, self.generation, Some(bump)).await
+        self.programs.restore(&database, data_dir, self.founder, self.generation, Some(bump)).await?;
+        tracing::debug!("restored the data directory in {:.3}s", started.elapsed().as_secs_f64());
+        Ok(())
     }
 }

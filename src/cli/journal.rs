@@ -85,6 +85,17 @@ pub async fn run(Command::Log(arguments): Command) -> Result<()> {
     let deployment = Deployment::open(&arguments.file)?;
     let (view, _) = deployment.ledger.view().await?;
     let timeline = Progress::quietly("listing the journal", point::whole_timeline(&deployment, &view)).await?;
+    for pair in timeline.spans().windows(2).filter(|pair| pair[0].generation == pair[1].generation) {
+        let (from, to) = (pair[0].to, pair[1].from);
+        let has_journal = timeline
+            .segments
+            .get(&pair[0].generation)
+            .and_then(|it| it.first())
+            .is_some_and(|it| it.first <= from.revision + 1);
+        if has_journal && arguments.since.is_none_or(|since| since <= to.time) {
+            note(format_args!("warning: the journal lacks changes between {from} and {to}"));
+        }
+    }
     // Newest first, so that a recent mistake is found without reading a whole day.
     let mut names: Vec<_> = timeline.segments.into_values().flatten().rev().collect();
     if names.is_empty() {

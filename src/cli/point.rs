@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 
@@ -16,6 +16,8 @@ use crate::plan::timeline::{Found, Moment, Outside, Point, Rest, Timeline};
 
 /// How long a point that the cluster has passed is given to reach the store.
 const JOURNAL_PATIENCE: Duration = Duration::from_secs(5);
+/// A time this far from both ends of a stretch that the journal did not watch is refused.
+const BLIND_FOR: SignedDuration = SignedDuration::from_secs(10);
 const MEMBERS_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
@@ -59,22 +61,19 @@ async fn outline(deployment: &Deployment, view: &StoreView, asks_members: bool) 
     let names = view.catalog.snapshots.iter().map(|snapshot| snapshot.name.clone());
     let mut timeline =
         Timeline { snapshots: names.filter(|name| has_served(view, name.generation)).collect(), ..Timeline::default() };
-    let has_journal = !deployment.config.snapshot.journal_interval.is_zero();
-    for generation in generations(&timeline).into_iter().filter(|_| has_journal) {
-        let until = match view.catalog.committed.iter().find(|next| next.number > generation.number) {
-            Some(next) => deployment.ledger.record_copy(*next).await?.and_then(|copy| Some(copy.cluster?.formed)),
-            None => asks_members.then(Timestamp::now),
-        };
-        timeline.rests.extend(until.map(|until| (generation, Rest { revision: None, until })));
+    for generation in generations(&timeline) {
+        let Some(next) = view.catalog.committed.iter().find(|next| next.number > generation.number) else { continue };
+        let successor = deployment.ledger.record_copy(*next).await?.and_then(|copy| copy.cluster);
+        let rest =
+            successor.and_then(|it| Some(Rest { revision: Some(it.origin?.highest_known_revision), until: it.formed }));
+        timeline.rests.extend(rest.map(|rest| (generation, rest)));
     }
     // A laptop may have neither the certificates nor a route.
     if let Some(record) = view.record.valid().filter(|_| asks_members) {
         let until = Timestamp::now();
         let answers = tokio::time::timeout(MEMBERS_PATIENCE, deployment.ask_members(record)).await;
         let revision = answers.into_iter().flatten().flat_map(|it| it.probes.into_values()).map(|it| it.revision).max();
-        timeline
-            .rests
-            .extend(record.generation().filter(|_| revision.is_some()).map(|it| (it, Rest { revision, until })));
+        timeline.rests.extend(record.generation().map(|it| (it, Rest { revision, until })));
     }
     Ok(timeline)
 }
@@ -112,36 +111,40 @@ pub async fn with_backup<T>(
     point: Point,
     read: impl AsyncFn(&Backup) -> Result<T>,
 ) -> Result<(Backup, T)> {
-    let (mut damaged, deadline) = (Vec::new(), Instant::now() + JOURNAL_PATIENCE);
+    let (mut damaged, mut damage, deadline) = (Vec::new(), None, Instant::now() + JOURNAL_PATIENCE);
+    // A revision that the store has needs no member's word.
+    let mut asks_members = matches!(point, Point::Time(_));
     loop {
         let (view, _) = deployment.ledger.view().await?;
-        let mut timeline = outline(deployment, &view, true).await?;
+        let mut timeline = outline(deployment, &view, asks_members).await?;
         timeline.snapshots.retain(|name| !damaged.contains(name));
         if let Some(base) = timeline.base(point).cloned() {
             let has_passed = |listed: &[SegmentName]| listed.last().is_some_and(|last| point.is_before(last.into()));
             let segments = deployment.ledger.segments(base.generation, base.position.revision, has_passed).await?;
             timeline.segments.insert(base.generation, segments);
         }
-        let backup = match timeline.find(point) {
-            Ok(found) => narrow(deployment, found, point).await?,
-            Err(Outside { after: None, before: Some(_) })
-                if is_coming(&timeline, point) && Instant::now() < deadline =>
-            {
+        match timeline.find(point) {
+            Ok(_) => {}
+            Err(_) if !std::mem::replace(&mut asks_members, true) => continue,
+            Err(Outside { after: None, .. }) if is_coming(&timeline, point) && Instant::now() < deadline => {
                 tokio::time::sleep(POLL).await;
                 continue;
             }
-            Err(_) => {
-                list_all(deployment, &mut timeline).await?;
-                match timeline.find(point) {
-                    Ok(found) => narrow(deployment, found, point).await?,
-                    Err(outside) => return Err(refusal(point, &outside)),
-                }
-            }
-        };
+            Err(_) => list_all(deployment, &mut timeline).await?,
+        }
+        let found =
+            timeline.find(point).map_err(|outside| damage.take().unwrap_or_else(|| refusal(point, &outside)))?;
+        let is_unconfirmed = timeline.rests.get(&found.snapshot.generation).is_some_and(|rest| rest.revision.is_none());
+        if is_unconfirmed && found.straddling.is_none() && matches!(point, Point::Time(_)) {
+            let last = found.moment;
+            note(format_args!("warning: no member answers to confirm that {last} was the last before {point}"));
+        }
+        let backup = narrow(deployment, found, point).await?;
         match read(&backup).await {
             Err(error) if error.is::<Damaged>() => {
                 note(format_args!("warning: {error:#}"));
                 damaged.push(backup.snapshot);
+                damage = Some(error.context("no older snapshot and its journal can stand in"));
             }
             other => return other.map(|result| (backup, result)),
         }
@@ -150,30 +153,40 @@ pub async fn with_backup<T>(
 
 /// Whether the live cluster has passed the point.
 fn is_coming(timeline: &Timeline, point: Point) -> bool {
-    let live = timeline.rests.values().find_map(|rest| Some(Moment { revision: rest.revision?, time: rest.until }));
+    let live = timeline
+        .rests
+        .values()
+        .next_back()
+        .and_then(|rest| Some(Moment { revision: rest.revision?, time: rest.until }));
     live.is_some_and(|live| !point.is_after(live))
 }
 
 /// Only a segment's contents tell which of its revisions came before a time.
 async fn narrow(deployment: &Deployment, found: Found<'_>, point: Point) -> Result<Backup> {
-    let mut revision = found.revision;
+    let mut last = found.moment;
     let mut straddling = journal::download(&deployment.ledger, found.straddling.into_iter().cloned().collect());
     if let (Point::Time(time), Some((_, segment))) = (point, straddling.next().await) {
-        let remedy = || format!("the nearest moment before that is revision {revision}");
-        let segment = anyhow::Context::with_context(segment, remedy)?;
-        let (before, after) =
-            segment.revisions.split_at(segment.revisions.iter().take_while(|it| it.time() <= time).count());
-        revision = revision.max(before.last().map_or(0, |last| last.number));
-        if let Some(next) = after.iter().find(|it| it.number > revision).filter(|next| next.late) {
-            note(format_args!(
-                "warning: revision {} reached the journal late, at {:.3}, so it and others may be older than {point}; \
-                 `etcd-warden journal log` shows them",
-                next.number,
-                next.time()
-            ));
+        let revisions = segment.with_context(|| format!("the nearest moment before that is {last}"))?.revisions;
+        for next in revisions.iter().filter(|next| next.number > found.moment.revision) {
+            let moment = Moment { revision: next.number, time: next.time() };
+            if moment.time <= time {
+                last = moment;
+                continue;
+            }
+            let doubt = format!(
+                "{moment} reached the journal late, so it and others may have been written at any time since {last}"
+            );
+            let is_blind = time.duration_since(last.time).min(moment.time.duration_since(time)) > BLIND_FOR;
+            if next.late && is_blind {
+                let remedy = "choose a --revision from `etcd-warden journal log`";
+                return Err(wrong_call(anyhow!("{point} cannot be told apart: {doubt}; {remedy}")));
+            } else if next.late {
+                note(format_args!("warning: {doubt}"));
+            }
+            break;
         }
     }
-    Ok(Backup::new(found.snapshot.clone(), revision))
+    Ok(Backup::new(found.snapshot.clone(), last.revision))
 }
 
 fn refusal(point: Point, Outside { before, after }: &Outside) -> anyhow::Error {

@@ -13,7 +13,7 @@ use super::{ConfigFile, wrong_call};
 use crate::backup::{self, Drill, Uploader};
 use crate::cluster::{Backup, Catalog, Endpoint, Generation, Ports, Seat, Snapshot, SnapshotName, Verdict};
 use crate::etcd::Programs;
-use crate::plan::timeline::Span;
+use crate::plan::timeline::{Point, Span};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -159,7 +159,10 @@ async fn verify(deployment: &Deployment) -> Result<()> {
     let (ledger, live) = (&deployment.ledger, live.as_ref());
     let drill = Drill { ledger, programs: &programs, scratch: scratch.path(), generation, live, by: &by };
     let report = Progress::during("restoring the newest backup in private", drill.hold()).await?;
-    if let Err(error) = drill.publish(&report).await {
+    // A pass that compared nothing must not hide a drill that found a difference.
+    if (live.is_some() || report.verdict == Verdict::Failed)
+        && let Err(error) = drill.publish(&report).await
+    {
         note(format_args!("warning: the result is not in the store, so the metrics will not show it: {error:#}"));
     }
     ensure!(report.verdict != Verdict::Failed, "{}", report.text);
@@ -179,17 +182,18 @@ async fn export(deployment: &Deployment, name: Option<&str>, point: &PointArgume
         let written = Progress::during(&format!("downloading {backup}"), written).await;
         written.context("nothing was written; `etcd-warden snapshot list` shows what else there is")
     };
-    let backup = match point.point() {
-        Some(point) => point::with_backup(deployment, point, write).await?.0,
-        None => {
-            let (view, _) = deployment.ledger.view().await?;
-            let backup = match (name, point::current_generation(&view)) {
-                (Some(name), _) => Some(find(&view.catalog, name)?.into()),
-                (None, Some(generation)) => point::newest(deployment, &view, generation).await?,
-                (None, None) => None,
-            };
-            let backup = backup.with_context(|| no_snapshot(deployment))?;
+    let (view, _) = deployment.ledger.view().await?;
+    let backup = match (name, point.point()) {
+        (Some(name), _) => {
+            let backup = find(&view.catalog, name)?.into();
             write(&backup).await.map(|()| backup)?
+        }
+        (None, Some(point)) => point::with_backup(deployment, point, write).await?.0,
+        (None, None) => {
+            let generation = point::current_generation(&view).with_context(|| no_snapshot(deployment))?;
+            let newest =
+                point::newest(deployment, &view, generation).await?.with_context(|| no_snapshot(deployment))?;
+            point::with_backup(deployment, Point::Revision(newest.revision()), write).await?.0
         }
     };
     file.as_file().sync_all().with_context(cannot_write)?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use etcd_client::{CompactionOptions, GetOptions, KeyValue, KvClient, LeaseGrantOptions, Txn};
+use etcd_client::{CompactionOptions, GetOptions, KeyValue, KvClient, LeaseGrantOptions, PutOptions, Txn};
 
 use super::client::{Client, within};
 use crate::plan::access::Range;
@@ -94,13 +94,19 @@ impl Client {
         Ok(within(TIMEOUT, self.keys().txn(transaction)).await?.succeeded())
     }
 
-    /// For a value so near the size limit that no transaction can hold it. Not atomic, unlike `transact`.
+    /// For a value so near the size limit that no transaction can hold it. A write that comes in between is put back.
     pub async fn put_if_unchanged(&self, key: &[u8], value: &[u8], lease: i64, mod_revision: i64) -> Result<bool> {
         let found = within(TIMEOUT, self.keys().get(key, Some(GetOptions::new().with_keys_only()))).await?;
         if found.kvs().first().map_or(0, KeyValue::mod_revision) != mod_revision {
             return Ok(false);
         }
-        let options = etcd_client::PutOptions::new().with_lease(lease);
-        within(TIMEOUT, self.keys().put(key, value, Some(options))).await.map(|_| true)
+        let put = async |value: &[u8], lease| {
+            within(TIMEOUT, self.keys().put(key, value, Some(PutOptions::new().with_lease(lease).with_prev_key())))
+                .await
+        };
+        match put(value, lease).await?.prev_key().filter(|replaced| replaced.mod_revision() != mod_revision) {
+            Some(clients) => put(clients.value(), clients.lease()).await.map(|_| false),
+            None => Ok(true),
+        }
     }
 }

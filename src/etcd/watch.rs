@@ -115,7 +115,7 @@ impl Watch {
         ensure!(response.compact_revision == 0, Gap(format!("etcd has compacted revision {}", self.revision)));
         ensure!(!response.canceled, "etcd has cancelled the watch: {}", response.cancel_reason);
 
-        let (mut whole, had_events) = (Vec::new(), !response.events.is_empty());
+        let mut whole = Vec::new();
         for event in response.events {
             let revision = event.key_value()?.mod_revision;
             if revision - 1 > self.revision {
@@ -130,7 +130,7 @@ impl Watch {
         }
         if !response.fragment {
             whole.extend(self.complete());
-            if self.in_fragments && had_events && self.revision >= header.revision {
+            if self.in_fragments && !whole.is_empty() && self.revision >= header.revision {
                 (self.stream, self.in_fragments) = (None, false);
             }
         }

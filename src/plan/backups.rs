@@ -22,14 +22,17 @@ pub struct Journaling {
 }
 
 pub(super) fn journaling(now: &Situation) -> Option<Journaling> {
-    let data = now.data().filter(|data| Some(data.member) == now.seen.running)?;
+    // While its etcd runs, it goes on even if the disk cannot be read or is gone: it may then be the last copy.
+    let (generation, cluster, member) =
+        now.memory.last_data.filter(|(.., member)| Some(*member) == now.seen.running)?;
     let is_active = now.newest_record().is_some_and(|record| record.phase == Phase::Active);
-    let newest = now.seen.store.as_ref().ok().and_then(|store| store.catalog.of(data.generation).next());
-    (now.settings.journal && now.memory.in_scope && is_active).then(|| Journaling {
-        generation: data.generation,
-        cluster: data.cluster,
-        member: data.member,
-        backed_up: newest.map_or(0, |snapshot| snapshot.name.position.revision),
+    let newest = now.seen.store.as_ref().ok().and_then(|store| store.catalog.of(generation).next());
+    let backed_up = newest.map_or(0, |snapshot| snapshot.name.position.revision);
+    (now.settings.journal && now.memory.in_scope && is_active).then_some(Journaling {
+        generation,
+        cluster,
+        member,
+        backed_up,
     })
 }
 

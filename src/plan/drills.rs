@@ -9,6 +9,8 @@ use crate::cluster::{Cluster, Id, Record, Role, Verdict};
 /// A failed drill brings a snapshot forward, and the next one tells soon whether that has helped.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(600);
 
+const TURN: Duration = Duration::from_secs(1800);
+
 pub(super) fn hold_when_due(now: &Situation, store: &StoreView, record: &Record, cluster: &Cluster) -> Rule {
     let last = store.catalog.newest_drill(cluster.generation);
     let interval = match last.map(|drill| drill.verdict) {
@@ -23,7 +25,9 @@ pub(super) fn hold_when_due(now: &Situation, store: &StoreView, record: &Record,
     }
     let task = Task::Drill(cluster.generation);
     // The last drill's time is a number that all agree on, and that differs each time.
-    let is_our_turn = driller(now, cluster, since.as_millisecond().unsigned_abs()) == now.seen.running;
+    // One that cannot hold it is passed over after a while.
+    let passed_over = (now.seen.time.duration_since(since).unsigned_abs() - interval).as_secs() / TURN.as_secs();
+    let is_our_turn = driller(now, cluster, since.as_millisecond().unsigned_abs() + passed_over) == now.seen.running;
     if is_our_turn && now.memory.backing_off(task.label(), interval.min(AFTER_A_FAILURE)).is_none() {
         return act(Action::Begin(task));
     }

@@ -16,13 +16,16 @@ pub(super) fn form(now: &Situation, store: &StoreView, record: &Record) -> Rule 
         return wait(Wait::Paused);
     }
     let own_claim = record.claim.as_ref().filter(|claim| claim.boot == now.seen.boot);
-    if let Some(claim) = record.claim.as_ref().filter(|claim| own_claim.is_none() && !has_stalled(now, record, claim)) {
+    let choice = source::choose(now, store, record, own_claim.and_then(|claim| claim.source.as_ref()));
+    let stands =
+        |claim: &&Claim| !has_stalled(now, record, claim) && !overlooks_the_journal(claim, choice.as_ref().ok());
+    if let Some(claim) = record.claim.as_ref().filter(|_| own_claim.is_none()).filter(stands) {
         return wait(Wait::Claim { by: claim.seat.name.clone() });
     }
     if let Some(reason) = now.unfit() {
         return wait(reason);
     }
-    let choice = match source::choose(now, store, record) {
+    let choice = match choice {
         Ok(choice) => choice,
         Err(reason) => return wait(reason),
     };
@@ -37,6 +40,16 @@ pub(super) fn form(now: &Situation, store: &StoreView, record: &Record) -> Rule 
             now.begin(Task::Build(Box::new(claim.clone()), Box::new(record.clone()), access))
         }
     }
+}
+
+/// As the claim of a release without the journal does, during an upgrade.
+fn overlooks_the_journal(claim: &Claim, ours: Option<&Choice>) -> bool {
+    let (Some(theirs), Some(ours)) = (&claim.source, ours.and_then(|choice| choice.source.as_ref())) else {
+        return false;
+    };
+    theirs.backup.snapshot == ours.backup.snapshot
+        && theirs.backup.replay_to.is_none()
+        && ours.backup.replay_to.is_some()
 }
 
 fn has_stalled(now: &Situation, record: &Record, claim: &Claim) -> bool {

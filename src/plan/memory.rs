@@ -65,6 +65,8 @@ pub struct Memory {
     /// The member ids whose data this run has held. None of them is ever started on an empty directory again.
     pub(super) held_ids: BTreeSet<Id>,
     holding: Option<Id>,
+    /// The generation, cluster and member of the last data that was seen here.
+    pub(super) last_data: Option<(Generation, Id, Id)>,
     /// For each member whose removal etcd has applied: the applied index at which we first saw that.
     pub(super) absent_since: BTreeMap<Id, u64>,
     pub(super) revision: Option<i64>,
@@ -105,6 +107,7 @@ impl Memory {
             Standing::Unknown(_) | Standing::Doubted(_) => self.in_scope,
         };
         let held = situation.data().map(|data| data.member);
+        let last_data = situation.data().map(|data| (data.generation, data.cluster, data.member));
         let revision = situation.own_probe().map(|probe| probe.revision);
         if let Some((record, list)) = situation.trusted().zip(seen.quorum.as_ref()) {
             let absent = record.members().iter().map(|member| member.id).filter(|id| list.member(*id).is_none());
@@ -121,6 +124,7 @@ impl Memory {
         (self.uptime, self.in_scope) = (seen.uptime, in_scope);
         self.record = record.or(self.record.take());
         self.held_ids.extend(held);
+        self.last_data = last_data.or(self.last_data);
         // A volume may have been mounted over the data that these verdicts are about.
         if seen.disk.is_ok() && std::mem::replace(&mut self.holding, held) != held {
             (self.salvaged, self.data_damage, self.unsalvageable) = (false, None, None);

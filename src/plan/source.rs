@@ -34,11 +34,23 @@ pub fn journal_to_observe<'a>(
     snapshot.map(|snapshot| &snapshot.name)
 }
 
-pub(super) fn choose(now: &Situation, store: &StoreView, record: &Record) -> Result<Choice, Wait> {
+/// `claimed` is what this node is building from already.
+pub(super) fn choose(
+    now: &Situation,
+    store: &StoreView,
+    record: &Record,
+    claimed: Option<&Source>,
+) -> Result<Choice, Wait> {
     if let Some(request) = record.restore.as_ref().filter(|_| record.phase == Phase::Restoring) {
         return requested(now, store, &request.backup);
     }
-    let Some(generation) = record.generation() else { return first(now) };
+    let Some(generation) = record.generation() else {
+        // The other store's cluster may be alive, and would always have something newer.
+        let catalog = now.seen.external.as_ref().and_then(|catalog| catalog.as_ref().ok());
+        let stays = claimed.filter(|source| catalog.is_some_and(|catalog| is_usable(now, catalog, source)));
+        let choice = first(now)?;
+        return Ok(Choice { source: stays.cloned().or(choice.source), ..choice });
+    };
     // An earlier generation is a history that was left behind, perhaps on purpose. Only an operator goes back to it.
     newest(now, &store.catalog, generation, false).unwrap_or_else(|| {
         let number = generation.number;
@@ -48,14 +60,18 @@ pub(super) fn choose(now: &Situation, store: &StoreView, record: &Record) -> Res
     })
 }
 
+fn is_usable(now: &Situation, catalog: &Catalog, Source { backup, external }: &Source) -> bool {
+    catalog.find(&backup.snapshot).is_some_and(|found| !now.memory.is_damaged(found, *external))
+        && now.memory.journal_ends.get(&backup.snapshot).is_none_or(|end| end.revision >= backup.revision())
+}
+
 fn requested(now: &Situation, store: &StoreView, backup: &Backup) -> Result<Choice, Wait> {
-    let is_sound = store.catalog.find(&backup.snapshot).is_some_and(|found| !now.memory.is_damaged(found, false));
-    let ends_early = now.memory.journal_ends.get(&backup.snapshot).is_some_and(|end| end.revision < backup.revision());
-    if !is_sound || ends_early {
+    let source = Source { backup: backup.clone(), external: false };
+    if !is_usable(now, &store.catalog, &source) {
         let why = format!("{backup} is damaged or gone; choose another with `etcd-warden restore`");
         return Err(Wait::NothingToRestore(why));
     }
-    Ok(Choice { source: Some(Source { backup: backup.clone(), external: false }), ..Choice::default() })
+    Ok(Choice { source: Some(source), ..Choice::default() })
 }
 
 pub(super) fn first(now: &Situation) -> Result<Choice, Wait> {

@@ -76,7 +76,7 @@ pub struct Span {
 /// What is known of a generation's end, beyond its backups: its last write may be long ago.
 #[derive(Clone, Copy, Debug)]
 pub struct Rest {
-    /// It had not come past this revision at that time. None: it can no longer tell, and the journal's word stands.
+    /// It had not come past this revision at that time. None: no member answers, so the word of a journal stands.
     pub revision: Option<i64>,
     pub until: Timestamp,
 }
@@ -93,7 +93,7 @@ pub struct Timeline {
 pub struct Found<'a> {
     pub snapshot: &'a SnapshotName,
     /// As far as the names tell.
-    pub revision: i64,
+    pub moment: Moment,
     /// For a time: the segment that ends after it, and may begin before it.
     pub straddling: Option<&'a SegmentName>,
 }
@@ -130,9 +130,11 @@ impl Timeline {
             }
         }
         for (generation, rest) in &self.rests {
-            let journalled = self.journal(*generation).last().map_or(0, |segment| segment.last);
+            let journalled = self.journal(*generation).last().map(|segment| segment.last);
             let last = spans.iter_mut().rfind(|span| span.generation == *generation);
-            if let Some(span) = last.filter(|span| span.to.revision >= rest.revision.unwrap_or(journalled)) {
+            if let Some(span) =
+                last.filter(|span| rest.revision.or(journalled).is_some_and(|last| span.to.revision >= last))
+            {
                 span.to.time = span.to.time.max(rest.until);
             }
         }
@@ -151,16 +153,16 @@ impl Timeline {
             let after = spans.iter().find(|span| point.is_before(span.from)).map(|span| span.from);
             return Err(Outside { before: reached.map(|span| span.to), after });
         };
-        let time = match point {
-            Point::Revision(revision) => return Ok(Found { snapshot, revision, straddling: None }),
-            Point::Time(time) => time,
-        };
-        let mut found = Found { snapshot, revision: snapshot.position.revision, straddling: None };
-        for segment in segment::chain(self.journal(snapshot.generation), found.revision) {
-            if segment.time > time {
-                return Ok(Found { straddling: Some(segment), ..found });
+        let mut found = Found { snapshot, moment: snapshot.into(), straddling: None };
+        for segment in segment::chain(self.journal(snapshot.generation), snapshot.position.revision) {
+            if point.is_before(segment.into()) {
+                found.straddling = Some(segment);
+                break;
             }
-            found.revision = segment.last;
+            found.moment = segment.into();
+        }
+        if let Point::Revision(revision) = point {
+            (found.moment.revision, found.straddling) = (revision, None);
         }
         Ok(found)
     }
@@ -197,7 +199,7 @@ mod tests {
         let timeline = timeline();
         let find = |point| {
             let found = timeline.find(point).unwrap();
-            (found.snapshot.position.revision, found.revision, found.straddling.map(|segment| segment.last))
+            (found.snapshot.position.revision, found.moment.revision, found.straddling.map(|segment| segment.last))
         };
         assert_eq!(
             [1, 11, 12, 40].map(|it| find(Point::Revision(it))),
@@ -221,6 +223,13 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_snapshot_without_a_journal_stands_for_its_own_moment_alone() {
+        let rests = [(GENERATION, Rest { revision: None, until: second(100) })].into();
+        let timeline = Timeline { rests, snapshots: timeline().snapshots, ..Timeline::default() };
+        assert_eq!(timeline.find(Point::Time(second(31))), Err(Outside { before: Some(moment(30)), after: None }));
     }
 
     #[test]

@@ -44,7 +44,8 @@ async fn an_idle_cluster_takes_none_but_a_new_user_counts_as_a_change() {
     let site = Site::running_with(Platform::Static, 1, json!({"snapshot": {"interval": "1s"}})).await;
     site.snapshot_reaches(site.put("key", "value").await).await;
     let before = site.snapshots().await;
-    throughout(Duration::from_secs(4), "no snapshot is taken", async || site.snapshots().await == before).await;
+    throughout(Duration::from_secs(4), "no snapshot is taken", async || site.snapshots().await.len() == before.len())
+        .await;
 
     site.nodes[0].etcd().await.user_add("reader", "password", None).await.unwrap();
     until("the user is backed up", async || site.snapshots().await.len() == before.len() + 1).await;

@@ -38,6 +38,13 @@ async fn a_drill_that_meets_damage_fails_and_brings_a_snapshot() {
     assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "equals the cluster");
     until("the metric shows it", async || node.metric(MATCHED).await == 1 && node.metric(FAILED).await == 0).await;
 
+    for value in ["missing", "beyond it"] {
+        site.backup_reaches(site.put("key", value).await).await;
+    }
+    site.store.delete(&site.segments().await[1]).await;
+    site.cli(&["snapshot", "verify"]).await.failed(1, &format!("has a gap after revision {revision}"));
+    site.snapshot_reaches(revision + 2).await;
+
     kill(&site.nodes).await;
     assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "not compared with the cluster: no member");
 }

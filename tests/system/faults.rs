@@ -150,7 +150,9 @@ async fn a_node_returns_at_a_new_address_with_or_without_its_data() {
 
 #[tokio::test]
 async fn a_survivor_that_returns_late_uploads_its_data_and_joins_anew() {
-    let site = Site::running_with(Platform::Static, 3, impatient()).await;
+    let mut settings = impatient();
+    settings["snapshot"] = json!({"journal-interval": 0});
+    let site = Site::running_with(Platform::Static, 3, settings).await;
     let clients = Clients::start(&site);
     site.put("key", "only the survivor has this").await;
     clients.progress().await;

@@ -243,7 +243,16 @@ async fn a_revision_too_large_for_a_segment_is_left_to_a_snapshot() {
     put_and_journal(&site, "before", "it").await;
     let delete = async || etcd().await.delete("/", Some(DeleteOptions::new().with_prefix())).await.ok();
     site.snapshot_reaches(eventually("the keys are deleted", delete).await.header().unwrap().revision()).await;
+    let watches = async || {
+        site.nodes[0].etcd_metric(r#"grpc_server_started_total{grpc_method="Watch",grpc_service="etcdserverpb.Watch",grpc_type="bidi_stream"}"#).await
+    };
+    let opened = watches().await;
+    throughout(Duration::from_secs(3), "the watch is not opened over and over", async || {
+        watches().await <= opened + 1.0
+    })
+    .await;
     put_and_journal(&site, "after", "it").await;
+    assert_contains(site.cli(&["journal", "log", "--limit", "1"]).await.stderr, "the journal lacks changes between");
     assert_contains(site.nodes[0].log(), "holds more than 32 MiB");
 }
 

@@ -212,6 +212,17 @@ async fn restore_from_clones_another_store_at_first_boot_only() {
 }
 
 #[tokio::test]
+async fn a_cluster_that_is_being_written_is_cloned_with_its_journal() {
+    let original = Site::running_with(Platform::Static, 1, json!({"snapshot": {"journal-interval": "20ms"}})).await;
+    let clients = Clients::start_several(&original, 3);
+    original.backup_reaches(original.put("key", "only in the journal").await).await;
+    let settings = json!({"name": "clone", "recovery": {"restore-from": original.store.config()}});
+    let clone = Site::running_with(Platform::Static, 1, settings).await;
+    assert_eq!(clone.value("key").await.unwrap(), "only in the journal");
+    clients.assert_nothing_lost(&original).await;
+}
+
+#[tokio::test]
 async fn a_laptop_with_only_the_store_lists_and_exports() {
     let site = Site::running(Platform::Aws, 1).await;
     site.put("key", "value").await;

@@ -6,10 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use tokio::time::timeout;
+
 use super::segment::Census;
 use crate::etcd::{Client, Lease};
 
 const ASKED_AT_ONCE: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(1);
 /// A census holds its segment up for no longer. What it has learned by then shortens the next one.
 const CENSUS_TIME: Duration = Duration::from_millis(250);
 /// So a census of 10,000 leases is taken every ten seconds.
@@ -18,11 +21,6 @@ const PAUSE_PER_LEASE: Duration = Duration::from_millis(1);
 fn ask<'a>(etcd: &'a Client, ids: impl Iterator<Item = i64> + 'a) -> impl futures::Stream<Item = Result<Lease>> + 'a {
     let one = move |id| async move { Ok(Lease { id, ttl: etcd.lease_ttl(id).await?.unwrap_or(0) }) };
     stream::iter(ids).map(one).buffered(ASKED_AT_ONCE)
-}
-
-/// Asked anew for each segment, since a client may grant an old id again with another TTL.
-pub async fn ttls(etcd: &Client, ids: BTreeSet<i64>) -> Result<Vec<Lease>> {
-    ask(etcd, ids.into_iter()).try_collect().await
 }
 
 #[derive(Default)]
@@ -36,14 +34,23 @@ pub struct CensusTaker {
 }
 
 impl CensusTaker {
+    /// Asked anew for each segment, since a client may grant an old id again with another TTL. An etcd that has died
+    /// is no reason to drop its last revisions, so what it does not tell is taken as last known.
+    pub async fn ttls(&mut self, etcd: &Client, ids: BTreeSet<i64>) -> Vec<Lease> {
+        let mut answers = std::pin::pin!(ask(etcd, ids.clone().into_iter()));
+        while let Ok(Ok(Some(lease))) = timeout(PATIENCE, answers.try_next()).await {
+            self.known.extend((lease.ttl > 0).then_some((lease.id, lease.ttl)));
+        }
+        ids.into_iter().map(|id| Lease { id, ttl: self.known.get(&id).copied().unwrap_or(0) }).collect()
+    }
+
     /// The census for a segment that ends at `last`, and whose puts name `used`. It is a courtesy, so it never fails.
     pub async fn for_segment(&mut self, etcd: &Client, last: i64, used: &[Lease]) -> Option<Census> {
-        self.known.extend(used.iter().filter(|lease| lease.ttl > 0).map(|lease| (lease.id, lease.ttl)));
         self.told.take_if(|_| !used.is_empty());
         let earlier = self.waiting.take_if(|census| census.not_after <= last);
         let mut fresh = None;
         if self.waiting.is_none() && self.next_at.is_none_or(|time| time <= Instant::now()) {
-            fresh = tokio::time::timeout(CENSUS_TIME, self.take(etcd, last)).await.ok().and_then(Result::ok);
+            fresh = timeout(CENSUS_TIME, self.take(etcd, last)).await.ok().and_then(Result::ok);
         }
         let now = fresh.take_if(|census| census.not_after <= last);
         self.waiting = self.waiting.take().or(fresh);

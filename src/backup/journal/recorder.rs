@@ -11,7 +11,7 @@ use prost::Message;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::leases::{self, CensusTaker};
+use super::leases::CensusTaker;
 use super::segment::{self, Revision, Segment};
 use super::{Progress, Uploads};
 use crate::cluster::{SegmentName, Tail};
@@ -77,19 +77,20 @@ impl Recorder<'_> {
     /// Carries the journal on from its end in the store, until the member leads no more or `stop` is true.
     pub async fn record(&self, stop: impl Fn() -> bool) -> Result<()> {
         self.uploads.idle().await;
-        let (mut tail, ends) = self.find_the_end().await?;
+        let (mut tail, journalled, ends) = self.find_the_end().await?;
         let mut ends = ends.into_iter();
         let mut gap = None;
         while let Some(now) = self.leads_at().await?.filter(|_| !stop()) {
             let in_reach = ends.find(|end| now - end <= LONGEST_BACKLOG);
-            if in_reach.is_none() {
+            let from = in_reach.unwrap_or(now);
+            let leaves_a_gap = in_reach.is_none() || journalled.is_some_and(|end| end < from);
+            if leaves_a_gap {
                 let why = gap.take().unwrap_or_else(|| "it is too far behind".to_owned());
-                tracing::warn!("the journal goes on from revision {now}, with a new snapshot, since {why}");
+                tracing::warn!("the journal goes on from revision {from}, after a snapshot, since {why}");
             }
-            tail.resumed_at = in_reach.unwrap_or(now);
-            let from = tail.resumed_at;
+            tail.resumed_at = from;
             self.progress.send_modify(|progress| {
-                progress.gaps += u64::from(in_reach.is_none());
+                progress.gaps += u64::from(leaves_a_gap);
                 (progress.tail, progress.watch_problem) = (Some(Arc::new(tail.clone())), None);
             });
             let read = AtomicI64::new(from);
@@ -106,8 +107,8 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// What follows the newest snapshot, and the revisions to go on from, best first.
-    async fn find_the_end(&self) -> Result<(Tail, Vec<i64>)> {
+    /// What follows the newest snapshot, the journal's last revision, and the revisions to go on from, best first.
+    async fn find_the_end(&self) -> Result<(Tail, Option<i64>, Vec<i64>)> {
         let (generation, catalog) = (self.order.generation, self.ledger.catalog().await?);
         let mut bases: Vec<i64> = catalog.of(generation).map(|snapshot| snapshot.name.position.revision).collect();
         bases.dedup();
@@ -125,7 +126,7 @@ impl Recorder<'_> {
         let later = bases.into_iter().rev().filter(|base| Some(*base) > end);
         let mut tail = Tail::new(generation, newest, segments);
         tail.forget_up_to(newest);
-        Ok((tail, end.into_iter().chain(later).collect()))
+        Ok((tail, end, end.into_iter().chain(later).collect()))
     }
 
     /// Nothing that reads the watch waits for etcd or the store, so each revision gets its true time.
@@ -136,6 +137,7 @@ impl Recorder<'_> {
             let result = tokio::select! {
                 result = self.read(read, began_at, &mut draft, &drafts) => result,
                 result = &mut ended => result,
+                () = drafts.closed() => Ok(()),
             };
             if !draft.revisions.is_empty() {
                 let _ = drafts.send(draft).await;
@@ -176,8 +178,10 @@ impl Recorder<'_> {
                     }
                 }
                 // While the store is slow or down, one large segment is better than many small ones.
-                _ = ticks.tick() => if !draft.revisions.is_empty() && self.uploads.is_idle() && drafts.capacity() > 0 {
-                    cut(draft).await?;
+                _ = ticks.tick() => match draft.revisions.is_empty() {
+                    true => {}
+                    false if self.uploads.is_idle() && drafts.capacity() > 0 => cut(draft).await?,
+                    false => ticks.reset_after(Duration::from_millis(50)),
                 },
             }
         }
@@ -215,7 +219,7 @@ impl Recorder<'_> {
     async fn seal_all(&self, mut drafts: mpsc::Receiver<Draft>) -> Result<()> {
         let mut census = CensusTaker::default();
         while let Some(Draft { revisions: mut body, first, last, time, leases }) = drafts.recv().await {
-            let leases = leases::ttls(&self.etcd, leases).await.context("cannot ask for the leases")?;
+            let leases = census.ttls(&self.etcd, leases).await;
             let census = census.for_segment(&self.etcd, last, &leases).await;
             Segment { revisions: Vec::new(), leases, census }.encode(&mut body)?;
             let (generation, size, node) = (self.order.generation, body.len() as u64, self.node.to_owned());

@@ -12,7 +12,7 @@ use crate::durable::{blocking, require_room};
 use crate::etcd::{Extension, Lease};
 use crate::store::Ledger;
 
-/// In seconds, for a lease that had ended before its TTL could be asked for.
+/// In seconds, for a lease whose TTL could not be asked for, until a census tells it.
 const UNKNOWN_TTL: i64 = 60;
 
 /// `database` is the backup's snapshot. Afterwards it lacks the SHA-256 at its end, unless there was nothing to replay.
@@ -58,9 +58,8 @@ fn apply_leases(leases: &mut BTreeMap<i64, Lease>, segment: &Segment, base: i64)
     };
     // Every revision that may be newer than the census must be at hand, and none that it includes still to come.
     if census.not_before > base && census.not_before >= first.number - 1 && census.not_after <= last.number {
-        let mut alive = leases_of(segment.revisions.iter().filter(|revision| revision.number > census.not_before))?;
-        alive.extend(census.leases.iter().map(|lease| lease.id));
-        leases.retain(|id, _| alive.contains(id));
+        let newer = leases_of(segment.revisions.iter().filter(|revision| revision.number > census.not_before))?;
+        leases.retain(|id, _| newer.contains(id));
         for lease in &census.leases {
             leases.entry(lease.id).or_insert(*lease);
         }

@@ -30,7 +30,7 @@ impl Versioned for Header {}
 pub struct Segment {
     #[prost(message, repeated, tag = "1")]
     pub revisions: Vec<Revision>,
-    /// Those that its puts name. A TTL of 0: the lease had ended before etcd could be asked.
+    /// Those that its puts name. A TTL of 0: the lease had ended before etcd could be asked, or etcd had.
     #[prost(message, repeated, tag = "2")]
     pub leases: Vec<Lease>,
     #[prost(message, optional, tag = "3")]

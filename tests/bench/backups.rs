@@ -1,0 +1,158 @@
+//! Snapshots, restores and replays, and how they grow with the database.
+
+use std::time::Instant;
+
+use futures::future::join_all;
+use serde_json::json;
+use tokio::process::Command;
+
+use crate::faults::{all_vote, first_write};
+use crate::harness::node::kill;
+use crate::harness::plain::PlainEtcd;
+use crate::harness::site::Run;
+use crate::harness::tools::etcd_tool;
+use crate::harness::{Node, Platform, Site};
+use crate::{Samples, load, report, running, runs, time_until};
+
+/// What the last command left unwritten must not count against this one.
+async fn timed(command: &mut Command) -> (f64, Run) {
+    rustix::fs::sync();
+    let started = Instant::now();
+    let run = Run::of(command).await;
+    assert_eq!(run.code, 0, "{}", run.stderr);
+    (started.elapsed().as_secs_f64(), run)
+}
+
+/// The seconds in the last line of a debug log that ends with `… {what} in 1.234s`.
+fn logged(log: &str, what: &str) -> Option<f64> {
+    log.rsplit_once(&format!("{what} in "))?.1.split_once('s')?.0.parse().ok()
+}
+
+fn compared(ours: &Samples, name: &str, theirs: &Samples) -> String {
+    format!("{ours}; {name} {theirs}; {:.2} ×", ours.median() / theirs.median())
+}
+
+pub async fn snapshot_and_restore() {
+    let site = running(Platform::Static, 1, json!({})).await;
+    let (node, path) = (&site.nodes[0], |name: &str| site.folder.path().join(name));
+    load::fill(&node.etcd().await, 500).await;
+    site.backup_reaches(node.revision().await).await;
+    let [mut ours, mut etcdctl, mut restore, mut etcdutl] = [(); 4].map(|()| Samples::default());
+    let mut name = String::new();
+    for _ in 0..runs(5) {
+        let _ = std::fs::remove_file(path("plain.db"));
+        let mut save = etcd_tool("etcdctl");
+        save.args(["--endpoints", &format!("{}:2379", node.address), "snapshot", "save"]).arg(path("plain.db"));
+        etcdctl.0.push(timed(&mut save).await.0);
+        let (seconds, run) = timed(&mut site.command(node, &["snapshot", "save"])).await;
+        name = run.stdout.trim().to_owned();
+        ours.0.push(seconds);
+    }
+    let megabytes = std::fs::metadata(path("store/backups").join(name)).unwrap().len() / 1_000_000;
+    report(
+        &format!("snapshot of 500 MB, to {megabytes} MB in files, s"),
+        compared(&ours, "etcdctl", &etcdctl),
+        "1.25 ×",
+    );
+
+    kill(&site.nodes).await;
+    for _ in 0..runs(3) {
+        let _ = std::fs::remove_dir_all(path("restored"));
+        let mut plain = etcd_tool("etcdutl");
+        plain.args(["snapshot", "restore"]).arg(path("plain.db")).arg("--data-dir").arg(path("restored"));
+        etcdutl.0.push(timed(&mut plain).await.0);
+        node.wipe();
+        rustix::fs::sync();
+        site.start(node);
+        site.healthy().await;
+        restore.0.push(logged(&node.log(), "restored the data directory").unwrap());
+        kill(&site.nodes).await;
+    }
+    report("that snapshot to a data directory, s", compared(&restore, "etcdutl", &etcdutl), "1.75 ×");
+}
+
+pub async fn replay() {
+    const REVISIONS: usize = 30_000;
+    let mut site = running(Platform::StaticOnS3, 1, json!({})).await;
+    let mut random = fastrand::Rng::with_seed(1);
+    let documents: Vec<String> = (0..REVISIONS).map(|_| load::document(&mut random)).collect();
+    let (etcd, (empty, full)) =
+        (site.nodes[0].etcd().await, ["empty.db", "full.db"].map(|it| site.folder.path().join(it)).into());
+    site.cli(&["snapshot", "export", "--output", empty.to_str().unwrap()]).await.succeeded();
+    let writer = async |(first, documents): (usize, &[String])| {
+        for (index, document) in documents.iter().enumerate() {
+            etcd.kv_client().put(format!("/{first}/{index}"), document.as_str(), None).await.unwrap();
+        }
+    };
+    join_all(documents.chunks(REVISIONS / 50).enumerate().map(writer)).await;
+    site.backup_reaches(site.nodes[0].revision().await).await;
+    assert_eq!(site.snapshots().await.len(), 1);
+    kill(&site.nodes).await;
+
+    let mut ours = Samples::default();
+    for _ in 0..runs(3) {
+        let _ = std::fs::remove_file(&full);
+        let (seconds, _) =
+            timed(&mut site.command(&site.nodes[0], &["snapshot", "export", "--output", full.to_str().unwrap()])).await;
+        ours.0.push(REVISIONS as f64 / seconds);
+    }
+    let mut bare = PlainEtcd::restored(&empty, &site.network.add_host(100).await).await;
+    let started = Instant::now();
+    for (index, document) in documents.iter().enumerate().take(REVISIONS / 3) {
+        bare.client.put(format!("/{index}"), document.as_str(), None).await.unwrap();
+    }
+    let puts = Samples(vec![(REVISIONS / 3) as f64 / started.elapsed().as_secs_f64()]);
+    report(
+        "journal replay from S3, revisions a second",
+        compared(&ours, "a loop of puts without fsync", &puts),
+        "3,500, and 0.9 ×",
+    );
+}
+
+fn most(site: &Site, field: &str) -> f64 {
+    site.nodes.iter().filter_map(|node| Some(load::memory(node.pid()?, field))).fold(0.0, f64::max)
+}
+
+async fn has_done(node: &Node, action: &str) -> bool {
+    node.get("/metrics").await.is_some()
+        && node.metric(&format!(r#"warden_actions_total{{action="{action}",outcome="done"}}"#)).await > 0
+}
+
+pub async fn by_size() {
+    let idle = running(Platform::StaticOnS3, 3, json!({})).await;
+    idle.backup_reaches(idle.put("key", "value").await).await;
+    report("supervisor memory, idle, MiB", format!("{:.0}", most(&idle, "VmRSS")), "30");
+    drop(idle);
+
+    for (megabytes, size) in [(200, "200 MB"), (2000, "2 GB")] {
+        // The data is written through one member, which is quicker. The others are listed once it is backed up.
+        let mut site = running(Platform::StaticOnS3, 1, json!({"etcd": {"backend-quota": "4GiB"}})).await;
+        let node = site.nodes[0].clone();
+        load::fill(&node.etcd().await, megabytes).await;
+        let (revision, writing) = (node.revision().await, most(&site, "VmHWM"));
+        node.etcd().await.user_add("brings a snapshot forward", "password", None).await.unwrap();
+        let has_it = async || {
+            site.snapshots().await.last().unwrap()["revision"] == revision && has_done(&node, "snapshot").await
+        };
+        time_until(Instant::now(), has_it).await;
+        let backup = most(&site, "VmHWM");
+
+        kill(&site.nodes).await;
+        node.wipe();
+        rustix::fs::sync();
+        site.grow(3).await;
+        let (started, addresses) = (Instant::now(), site.addresses.lock().unwrap().clone());
+        let (write, voters) = (first_write(&addresses, started).await, all_vote(&site, started).await);
+        assert_eq!(site.restored_revision().await, revision);
+        let peaks = format!(
+            "{writing:.0} while it is written, {backup:.0} after a backup, {:.0} in a recovery",
+            most(&site, "VmHWM")
+        );
+        report(&format!("supervisor memory at {size}, peak, MiB"), peaks, "100");
+        report(
+            &format!("all wiped at {size}, on S3, s"),
+            format!("{write:.1} to first write, {voters:.1} to three voters"),
+            "linear in size",
+        );
+    }
+}

@@ -1,0 +1,110 @@
+//! How long each fault takes to heal, and how much the worst one loses.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use futures::future::{join_all, select_ok};
+use serde_json::json;
+
+use crate::harness::node::{etcd_at, kill};
+use crate::harness::plain::PlainCluster;
+use crate::harness::{Platform, Site};
+use crate::{Samples, report, running, runs, site, time_until};
+
+/// Every node answers a linearizable read as a voter.
+pub async fn all_vote(site: &Site, started: Instant) -> f64 {
+    time_until(started, async || join_all(site.nodes.iter().map(|node| node.is_ready())).await.iter().all(|it| *it))
+        .await
+}
+
+/// Tries all addresses at once, and does not wait long for a request that an election has swallowed.
+pub async fn first_write(addresses: &[String], started: Instant) -> f64 {
+    let write = |address: &String| {
+        let address = address.clone();
+        Box::pin(async move { etcd_at(&address, None).await.put("first", "write", None).await })
+    };
+    let attempt =
+        async || tokio::time::timeout(Duration::from_millis(250), select_ok(addresses.iter().map(write))).await;
+    time_until(started, async || attempt().await.is_ok_and(|written| written.is_ok())).await
+}
+
+pub async fn recovery_times() {
+    let [mut boot, mut one, mut restart, mut plain, mut majority, mut all] = [(); 6].map(|()| Samples::default());
+    for _ in 0..runs(5) {
+        let mut site = site(Platform::Static, 3, json!({})).await;
+        let addresses = site.addresses.lock().unwrap().clone();
+        let started = Instant::now();
+        site.start_all();
+        boot.0.push(all_vote(&site, started).await);
+
+        site.healthy().await;
+        let follower = site.others(&*site.leader().await)[..1].to_vec();
+        site.wipe_and_restart(&follower).await;
+        one.0.push(all_vote(&site, Instant::now()).await);
+
+        site.healthy().await;
+        kill(&site.nodes).await;
+        let started = Instant::now();
+        site.start_all();
+        restart.0.push(first_write(&addresses, started).await);
+
+        for (samples, wiped) in [(&mut majority, 2), (&mut all, 3)] {
+            site.healthy().await;
+            site.wipe_and_restart(&site.nodes[..wiped]).await;
+            samples.0.push(first_write(&addresses, Instant::now()).await);
+        }
+        kill(&site.nodes).await;
+
+        let mut cluster = PlainCluster::start(&mut site.network, 3).await;
+        first_write(&cluster.addresses, Instant::now()).await;
+        cluster.kill().await;
+        let started = Instant::now();
+        cluster.start_all();
+        plain.0.push(first_write(&cluster.addresses, started).await);
+    }
+    report("nothing to three voters, s", boot, "10");
+    report("one disk wiped, to three voters, s", one, "10");
+    report("all killed, disks kept, to first write, s", format!("{restart}; plain etcd {plain}"), "plain + 1");
+    report("majority wiped, to first write, s", majority, "6");
+    report("all wiped, to first write, s", all, "6");
+}
+
+pub async fn writes_lost() {
+    const RATE: u32 = 200;
+    let (site, mut lost, mut rates) =
+        (running(Platform::StaticOnS3, 3, json!({})).await, Samples::default(), Samples::default());
+    for run in 0..runs(20) {
+        let (acknowledged, started) = (RefCell::new(Vec::new()), Instant::now());
+        let writer = async |index: usize| {
+            let (mut etcd, mut random) = (site.nodes[index % 3].etcd().await, fastrand::Rng::new());
+            let mut ticks = tokio::time::interval(Duration::from_secs(10) / RATE);
+            for count in 0.. {
+                ticks.tick().await;
+                let key = format!("/{run}/{index}/{count}");
+                if etcd.put(key.as_str(), crate::load::document(&mut random), None).await.is_err() {
+                    break;
+                }
+                acknowledged.borrow_mut().push((key, Instant::now()));
+            }
+        };
+        let disaster = async {
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(2500..5000))).await;
+            let struck = Instant::now();
+            kill(&site.nodes).await;
+            struck
+        };
+        let (_, struck) = tokio::join!(join_all((0..10).map(writer)), disaster);
+        site.wipe_and_restart(&site.nodes).await;
+        all_vote(&site, Instant::now()).await;
+
+        let acknowledged = acknowledged.into_inner();
+        let options = etcd_client::GetOptions::new().with_prefix().with_keys_only();
+        let found = site.nodes[0].etcd().await.get(format!("/{run}/"), Some(options)).await.unwrap();
+        let kept: std::collections::HashSet<&[u8]> = found.kvs().iter().map(|pair| pair.key()).collect();
+        let oldest = acknowledged.iter().filter(|(key, _)| !kept.contains(key.as_bytes())).map(|(_, at)| *at).min();
+        let end = acknowledged.last().unwrap().1.max(struck);
+        lost.0.push(oldest.map_or(0.0, |oldest| (end - oldest).as_secs_f64()));
+        rates.0.push(acknowledged.len() as f64 / (end - started).as_secs_f64());
+    }
+    report("writes lost with all disks, on S3, s", format!("{lost}; at {rates} writes a second"), "2 in every run");
+}
