@@ -3,6 +3,7 @@
 mod cert;
 mod config;
 mod dev;
+mod doctor;
 mod history;
 mod journal;
 mod leave;
@@ -25,6 +26,7 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
 use crate::config::{Config, Mistake};
+use crate::logging::Format;
 
 /// Keeps an etcd cluster alive without a person: forms it, heals it, backs it up and restores it.
 #[derive(Parser)]
@@ -39,6 +41,9 @@ struct Cli {
     /// error, warn, info or debug
     #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
     log_level: tracing::Level,
+    /// How the log is written
+    #[arg(long, global = true, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]
+    log_format: Format,
 }
 
 #[derive(Subcommand)]
@@ -49,6 +54,8 @@ enum Command {
     Dev(dev::Arguments),
     /// Show the members, the backups, and what anyone waits for
     Status(status::Arguments),
+    /// Check this host, the store and the peers, and say how to mend what is wrong
+    Doctor(doctor::Arguments),
     /// Work with the configuration
     #[command(subcommand)]
     Config(config::Command),
@@ -62,7 +69,7 @@ enum Command {
     Restore(restore::Arguments),
     /// Declare hosts gone for good, or release a manual recovery
     Recover(recover::Arguments),
-    /// Stop all membership changes, recovery and expiry; etcd and its snapshots go on
+    /// Stop all membership changes, recovery, upkeep and expiry; etcd and its snapshots go on
     Pause(ConfigFile),
     /// End a pause
     Resume(ConfigFile),
@@ -112,21 +119,21 @@ async fn interruptibly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 /// Runs the `etcd-warden` command with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let log = crate::logging::start(cli.log_level);
+    let log = crate::logging::start(cli.log_level, cli.log_format);
     let result = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().map(|runtime| {
         let result = runtime.block_on(dispatch(cli.command));
         // A thread that hangs on a dead mount must not keep the process alive.
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));
         result
     });
-    drop(log);
-    match result.map_err(anyhow::Error::from).flatten() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::note(format_args!("etcd-warden: {error:#}"));
-            ExitCode::from(if error.is::<Mistake>() { 2 } else { 1 })
-        }
+    let Err(error) = result.map_err(anyhow::Error::from).flatten() else { return ExitCode::SUCCESS };
+    if cli.log_format == Format::Json {
+        tracing::error!("{error:#}");
+    } else {
+        drop(log);
+        output::note(format_args!("etcd-warden: {error:#}"));
     }
+    ExitCode::from(if error.is::<Mistake>() { 2 } else { 1 })
 }
 
 async fn dispatch(command: Command) -> Result<()> {
@@ -134,6 +141,7 @@ async fn dispatch(command: Command) -> Result<()> {
         Command::Run(file) => run::run(&file).await,
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Status(arguments) => status::run(arguments).await,
+        Command::Doctor(arguments) => doctor::run(arguments).await,
         Command::Config(command) => config::run(command),
         Command::Snapshot(command) => interruptibly(snapshot::run(command)).await,
         Command::Journal(command) => journal::run(command).await,

@@ -1,8 +1,9 @@
 //! `etcd-warden snapshot`. `list` and `export` need nothing but the store.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -11,8 +12,9 @@ use super::output::{Progress, note, scratch, show, show_json, size, table, time}
 use super::point::{self, PointArguments};
 use super::{ConfigFile, wrong_call};
 use crate::backup::{self, Drill, Uploader};
-use crate::cluster::{Backup, Catalog, Endpoint, Generation, Ports, Seat, Snapshot, SnapshotName, Verdict};
-use crate::etcd::Programs;
+use crate::cluster::{Backup, Catalog, Endpoint, Generation, Id, Ports, Role, Seat, Snapshot, SnapshotName, Verdict};
+use crate::etcd::{Programs, compare};
+use crate::plan::consistency::{Agreement, Hashes, judge};
 use crate::plan::timeline::{Point, Span};
 
 #[derive(clap::Subcommand)]
@@ -97,9 +99,26 @@ async fn save(deployment: &Deployment) -> Result<()> {
     let (_, record) = deployment.own_record().await?;
     let cluster = record.cluster.as_ref().context("no cluster has been formed yet; `etcd-warden status` says why")?;
     let answers = deployment.ask_members(&record).await?;
+    let voters: BTreeSet<Id> = cluster.with_role(Role::Voter).map(|member| member.id).collect();
+    let asked: Vec<_> =
+        cluster.with_role(Role::Voter).map(|member| (member.id, member.seat.endpoint.clone())).collect();
+    let compares = deployment.config.upkeep.corruption_checks && answers.quorum.is_some() && asked.len() > 1;
+    let hashes = if compares { compare(deployment.dialer()?, &asked).await } else { Hashes::new() };
+    let odd = match judge(&hashes, &voters) {
+        Agreement::Split => {
+            bail!("the members' data differ, and no majority agrees; to keep one's data, use `etcdctl snapshot save`")
+        }
+        Agreement::Outvoted(odd) => odd,
+        Agreement::All | Agreement::Some => BTreeSet::new(),
+    };
+    odd.iter()
+        .filter_map(|id| cluster.member(*id))
+        .for_each(|it| note(format_args!("warning: {} disagrees with the majority", it.seat.name)));
     // Without a quorum, the member that has come furthest is the best there is.
-    let furthest = answers.probes.iter().max_by_key(|(_, probe)| probe.applied_index).map(|(id, _)| *id);
-    let member = answers.quorum.map(|list| list.from).or(furthest).and_then(|id| cluster.member(id));
+    let sound = answers.probes.iter().filter(|(id, _)| !odd.contains(id) && !cluster.corrupt.contains(id));
+    let is_current = |id: &Id| answers.quorum.as_ref().is_some_and(|list| list.from == *id) || hashes.contains_key(id);
+    let member =
+        sound.max_by_key(|(id, probe)| (is_current(id), probe.applied_index)).and_then(|(id, _)| cluster.member(*id));
     let member = member.context("no member answers; run this on a host that can reach etcd's client port")?;
     let client = deployment.dialer()?.client(&member.seat.endpoint).await?;
     let scratch = scratch()?;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Generation, Id, Record, Seat, format::Versioned};
+use super::{Generation, Id, Record, Seat, Version, format::Versioned};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LocalState {
@@ -31,6 +31,9 @@ pub struct OwnData {
     pub provisional: bool,
     /// The minor version of the etcd that last ran on it: 6 for 3.6. None: it has not run yet.
     pub etcd_minor: Option<u32>,
+    /// The oldest etcd among the members, when all of them last answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oldest_etcd: Option<Version>,
     /// Why it has stopped for good.
     pub retired: Option<String>,
     pub uploaded: bool,
@@ -38,6 +41,15 @@ pub struct OwnData {
 
 impl OwnData {
     pub fn new(generation: Generation, cluster: Id, member: Id) -> OwnData {
-        OwnData { generation, cluster, member, provisional: false, etcd_minor: None, retired: None, uploaded: false }
+        OwnData {
+            generation,
+            cluster,
+            member,
+            provisional: false,
+            etcd_minor: None,
+            oldest_etcd: None,
+            retired: None,
+            uploaded: false,
+        }
     }
 }

@@ -10,6 +10,7 @@ mod local;
 mod record;
 mod report;
 pub mod segment;
+mod version;
 
 pub use catalog::{Catalog, Position, Snapshot, SnapshotName};
 pub use drill::{DrillName, DrillReport, Verdict};
@@ -21,6 +22,7 @@ pub use record::{
 };
 pub use report::{Holding, Rehearsal, Report};
 pub use segment::{SegmentName, Tail};
+pub use version::Version;
 
 pub const RECORD_KEY: &str = "cluster.json";
 pub const REPORTS_PREFIX: &str = "nodes/";

@@ -81,6 +81,12 @@ pub struct Cluster {
     pub lost: BTreeSet<Id>,
     /// A member that has applied this raft index has seen every member that is being removed.
     pub removal_index: u64,
+    /// Member ids whose data disagrees with the majority's.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub corrupt: BTreeSet<Id>,
+    /// The one member that may be out of service for a defragmentation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub defragmenting: Option<Id>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -283,6 +289,15 @@ impl Cluster {
 
     pub fn set_role(&mut self, id: Id, role: Role) {
         self.members.iter_mut().filter(|member| member.id == id).for_each(|member| member.role = role);
+    }
+
+    /// The zone without which the other voters are no quorum. Fewer than three survive the loss of none.
+    pub fn fatal_zone(&self) -> Option<&str> {
+        let voters = || self.with_role(Role::Voter);
+        let is_fatal = |zone: &&str| {
+            voters().filter(|it| it.seat.zone.as_deref() != Some(zone)).count() < majority(voters().count())
+        };
+        voters().filter_map(|voter| voter.seat.zone.as_deref()).find(is_fatal).filter(|_| voters().count() >= 3)
     }
 
     /// Whether the members that are not lost make a quorum in at least one voter set that the record allows.

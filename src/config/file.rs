@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::scalar::{Bytes, Host, Port, Secret, Value};
+use crate::plan::Window;
 
 macro_rules! section {
     ($name:ident { $($(#[$spelling:meta])? $field:ident: $type:ty),* $(,)? }) => {
@@ -29,6 +30,7 @@ section!(File {
     etcd: Option<Etcd>,
     snapshot: Option<Snapshot>,
     recovery: Option<Recovery>,
+    upkeep: Option<Upkeep>,
     tls: Option<Tls>,
     join: Option<Vec<String>>,
 });
@@ -124,6 +126,14 @@ section!(Snapshot {
 });
 
 section!(Keep { hourly: Value<usize>, daily: Value<usize>, weekly: Value<usize> });
+
+section!(Upkeep {
+    defrag_threshold: Value<Bytes>,
+    defrag_window: Value<Window>,
+    defrag_drain: Value<Duration>,
+    compact_when_full: Value<bool>,
+    corruption_checks: Value<bool>,
+});
 
 section!(Recovery { mode: Value<String>, wait: Value<Duration>, restore_from: Option<Snapshot> });
 

@@ -6,6 +6,7 @@ mod scalar;
 mod security;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod validate;
 
 use std::io::Read;
@@ -17,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::cluster::Endpoint;
-use crate::plan::Keep;
+use crate::plan::{Keep, Upkeep};
 pub use acl::Acl;
 use scalar::write_duration;
 pub use scalar::{Scalar, Secret};
@@ -39,6 +40,8 @@ pub struct Config {
     pub etcd: EtcdConfig,
     pub snapshot: SnapshotConfig,
     pub recovery: RecoveryConfig,
+    #[serde(serialize_with = "upkeep::write")]
+    pub upkeep: Upkeep,
     pub tls: TlsConfig,
     #[serde(skip)]
     pub warnings: Vec<String>,

@@ -68,6 +68,8 @@ fn an_impossible_value_is_refused_with_its_key() {
         ("etcd: {extra-args: [--data-dir=/x]}", "--data-dir is set by etcd-warden"),
         ("etcd: {extra-args: [-force-new-cluster]}", "--force-new-cluster is set by etcd-warden"),
         ("etcd: {extra-args: [--log-level, debug]}", "as --flag=value"),
+        ("upkeep: {defrag-window: 2am}", "like 02:00-04:00"),
+        ("upkeep: {defrag-window: '02:00-24:00'}", "like 02:00-04:00"),
         ("recovery: {mode: sometimes}", "use auto or manual"),
         ("recovery: {restore-from: {provider: s3, bucket: backups}}", "own store"),
         ("recovery: {restore-from: {provider: s3, bucket: 's3://a/b'}}", "leave out s3://"),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::scalar::{Port, Scalar, Value};
 use super::{
     CLIENT_SECTION, Config, EtcdConfig, GroupConfig, Provider, RecoveryConfig, RecoveryMode, S3Config, SnapshotConfig,
-    StaticMember, StoreConfig, TlsConfig, acl, file, security,
+    StaticMember, StoreConfig, TlsConfig, acl, file, security, upkeep,
 };
 use crate::cluster::{Endpoint, Ports, check_name};
 use crate::plan::{Keep, access::ROOT};
@@ -24,12 +24,15 @@ pub fn validate(file: file::File) -> Result<Config> {
     let snapshot = file.snapshot.unwrap_or_default();
     let recovery = file.recovery.unwrap_or_default();
     let tls = security::tls(file.tls.unwrap_or_default())?;
+    let asg = provider(file.asg.unwrap_or_default(), &mut warnings)?;
+    let etcd = etcd(file.etcd.unwrap_or_default(), &tls, &mut warnings)?;
     let config = Config {
         name: file.name.0,
         check_interval: at_least("check-interval", &file.check_interval, 5 * SECOND, SECOND / 10)?,
         unhealthy_member_ttl: at_least("unhealthy-member-ttl", &file.unhealthy_member_ttl, 120 * SECOND, 5 * SECOND)?,
-        asg: provider(file.asg.unwrap_or_default(), &mut warnings)?,
-        etcd: etcd(file.etcd.unwrap_or_default(), &tls, &mut warnings)?,
+        asg,
+        upkeep: upkeep::validate(file.upkeep.unwrap_or_default(), &etcd),
+        etcd,
         snapshot: backups(snapshot)?,
         recovery: RecoveryConfig {
             mode: match recovery.mode.0.as_deref() {

@@ -13,9 +13,9 @@ use tonic::Code;
 use tonic::transport::Channel;
 
 use super::peer_url;
-use crate::cluster::{Endpoint, Id, Ports, Position};
+use crate::cluster::{Endpoint, Id, Ports, Position, Version};
 use crate::pki::Caller;
-use crate::plan::{Change, EtcdMember, MemberList, Probe};
+use crate::plan::{Alarm, AlarmKind, Change, EtcdMember, MemberList, Probe};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -110,11 +110,16 @@ impl Client {
     pub async fn status(&self) -> Result<Status> {
         let status = within(READ_TIMEOUT, self.etcd.maintenance_client().status()).await?;
         let header = status.header().context("etcd's answer has no header")?;
+        let downgrade = status.downgrade_info().filter(|downgrade| downgrade.enabled());
         let probe = Probe {
             leader: Some(Id(status.leader())).filter(|leader| leader.0 != 0),
             applied_index: status.raft_applied_index(),
             revision: header.revision(),
             database_size: status.db_size(),
+            database_in_use: status.raft_used_db_size(),
+            version: status.version().parse().ok(),
+            downgrade_to: downgrade.and_then(|it| it.target_version().parse::<Version>().ok()).map(|it| it.minor),
+            alarms: status.errors().iter().filter_map(|error| parse_alarm(error)).collect(),
         };
         Ok(Status { cluster: Id(header.cluster_id()), member: Id(header.member_id()), probe })
     }
@@ -171,6 +176,12 @@ impl Client {
                 Change::Remove(id) => cluster.member_remove(id.0).await.map(drop),
                 Change::UpdatePeerUrl(id) => cluster.member_update(id.0, [peer_url(me)]).await.map(drop),
                 Change::MoveLeader(id) => maintenance.move_leader(id.0).await.map(drop),
+                Change::Disarm(Alarm { member, kind }) => {
+                    let mut options = AlarmOptions::new();
+                    options.with_member(member.0);
+                    let kind = if *kind == AlarmKind::NoSpace { AlarmType::Nospace } else { AlarmType::Corrupt };
+                    maintenance.alarm(AlarmAction::Deactivate, kind, Some(options)).await.map(drop)
+                }
             }
         };
         within(CHANGE_TIMEOUT, call).await
@@ -201,6 +212,13 @@ impl Client {
         }
         file.flush().await.with_context(cannot_write)
     }
+}
+
+/// The status gives each as text, like `memberID:123 alarm:NOSPACE`. Asking for them apart would add to raft's log.
+fn parse_alarm(text: &str) -> Option<Alarm> {
+    let field = |name: &str| text.split_once(name)?.1.split_whitespace().next();
+    let kind = AlarmKind::ALL.into_iter().find(|kind| field("alarm:") == Some(kind.name()))?;
+    Some(Alarm { kind, member: Id(field("memberID:").map_or(Some(0), |id| id.parse().ok())?) })
 }
 
 fn describe(member: &etcd_client::Member) -> EtcdMember {

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use tokio::process::Command;
 
-use super::{Programs, Version};
-use crate::cluster::{Endpoint, Seat};
+use super::Programs;
+use crate::cluster::{Endpoint, Seat, Version};
 use crate::config::{EtcdConfig, Jwt};
 use crate::pki::{Keeper, Serving};
 use crate::plan::Launch;
@@ -108,6 +108,7 @@ pub struct Flags<'a> {
     pub keeper: &'a Keeper,
     /// Where the issued certificates are.
     pub certificates: &'a Path,
+    pub corruption_checks: bool,
 }
 
 impl Flags<'_> {
@@ -118,7 +119,7 @@ impl Flags<'_> {
     }
 
     fn arguments(&self, version: Version, launch: &Launch) -> Vec<String> {
-        let Flags { config, me, bind, keeper, certificates } = self;
+        let Flags { config, me, bind, keeper, certificates, corruption_checks } = self;
         let mut client = keeper.client(certificates);
         let scheme = if matches!(client, Serving::Plain) { "http" } else { "https" };
         if let Serving::Files(files) = &mut client {
@@ -161,14 +162,25 @@ impl Flags<'_> {
             5 => "--experimental-peer-skip-client-san-verification".to_owned(),
             _ => "--peer-skip-client-san-verification".to_owned(),
         }));
-        // A member that is being defragmented would otherwise keep its clients waiting.
-        arguments.extend(match version {
-            Version { minor: 5, patch: ..14 } => None,
-            Version { minor: 5, .. } => Some("--experimental-stop-grpc-service-on-defrag".to_owned()),
-            // 3.6 refuses a gate together with its older spelling.
-            _ if config.extra_args.iter().any(|argument| argument.contains("stop-grpc-service-on-defrag")) => None,
-            _ => Some("--feature-gates=StopGRPCServiceOnDefrag=true".to_owned()),
-        });
+        // etcd's check at start is left off: it stops a sound member too if a peer is corrupt, and so could cost the
+        // quorum. The supervisor makes that comparison instead.
+        let optional = [
+            // Tells clients that check gRPC's health to go elsewhere.
+            (
+                version >= Version { minor: 5, patch: 14 },
+                "stop-grpc-service-on-defrag",
+                "feature-gates=StopGRPCServiceOnDefrag=true",
+            ),
+            (*corruption_checks, "compact-hash-check-enabled", "feature-gates=CompactHashCheck=true"),
+            (*corruption_checks, "corrupt-check-time=4h", "corrupt-check-time=4h"),
+        ];
+        for (_, old, new) in optional.into_iter().filter(|(is_wanted, ..)| *is_wanted) {
+            // 3.6 refuses a flag together with its older spelling.
+            let name = old.split('=').next().unwrap_or(old);
+            if !config.extra_args.iter().any(|argument| argument.contains(name)) {
+                arguments.push(if version.minor == 5 { format!("--experimental-{old}") } else { format!("--{new}") });
+            }
+        }
         arguments.extend(config.extra_args.iter().cloned());
         arguments
     }

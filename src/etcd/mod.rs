@@ -2,6 +2,7 @@
 
 mod bolt;
 mod client;
+mod compare;
 mod data_dir;
 mod database;
 mod dialer;
@@ -15,6 +16,7 @@ mod version;
 mod watch;
 
 pub use client::{Client, Refused};
+pub use compare::compare;
 pub use data_dir::{DataDir, copy_member, database_in};
 #[cfg(test)]
 pub use database::KeyValue;
@@ -26,5 +28,5 @@ pub use private::{PrivateEtcd, Startup};
 pub use process::{Process, bound_to_us};
 pub use programs::Programs;
 pub use users::{NoPasswordUsers, declare_users};
-pub use version::Version;
+
 pub use watch::{Gap, Watch};

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::process::Command;
 
+use super::peer_url;
 use super::process::{bound_to_us, failure_in};
-use super::{Version, peer_url};
-use crate::cluster::{Generation, Seat};
+use crate::cluster::{Generation, Seat, Version};
 
 const QUICK: Duration = Duration::from_secs(30);
 const SLOW: Duration = Duration::from_secs(3600);

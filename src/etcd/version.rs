@@ -1,24 +1,18 @@
 //! Which etcd this is, and what is known to be wrong with it.
 
-use std::fmt;
+use anyhow::{Context, Result};
 
-use anyhow::{Context, Result, ensure};
-
-/// A version of etcd 3.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version {
-    pub minor: u32,
-    pub patch: u32,
-}
+use crate::cluster::Version;
 
 /// The first that can raise the revision in a restore.
 const OLDEST: Version = Version { minor: 5, patch: 10 };
 const NEWEST_MINOR: u32 = 7;
 
+const DEFRAG_HAZARD: &str = "defragmenting during a raft snapshot can corrupt data";
 /// Each with the patch that fixed it in 3.5 and in 3.6.
 const HAZARDS: [(&str, u32, u32); 5] = [
     ("a watch can lose or misorder events around a compaction", 22, 2),
-    ("defragmenting during a raft snapshot can corrupt data", 23, 5),
+    (DEFRAG_HAZARD, 23, 5),
     ("--force-new-cluster, which recovery uses on private copies, can leave members behind", 25, 6),
     ("removed members can come back on an upgrade to 3.6", 26, 0),
     ("`member update` promotes a learner", 31, 12),
@@ -28,14 +22,14 @@ impl Version {
     /// Reads the output of `etcd --version` or `etcdutl version`, and refuses a version that we cannot run.
     pub fn supported(output: &str) -> Result<Version> {
         let text = output.lines().next().and_then(|line| line.rsplit(' ').next()).unwrap_or_default();
-        let mut numbers = text.split(['.', '-', '+']).map(|number| number.parse::<u32>().ok());
-        let mut next = || numbers.next().flatten().with_context(|| format!("it gives {text:?} as its version"));
-        let (major, version) = (next()?, Version { minor: next()?, patch: next()? });
-        ensure!(
-            major == 3 && version >= OLDEST && version.minor <= NEWEST_MINOR,
-            "it is version {text}; install one from {OLDEST} to 3.{NEWEST_MINOR}"
-        );
-        Ok(version)
+        let version = text.parse().ok().filter(|version: &Version| *version >= OLDEST && version.minor <= NEWEST_MINOR);
+        version.with_context(|| {
+            format!("it is version {}; install one from {OLDEST} to 3.{NEWEST_MINOR}", text.escape_debug())
+        })
+    }
+
+    pub fn may_defragment(self) -> bool {
+        self.hazards().all(|hazard| !hazard.contains(DEFRAG_HAZARD))
     }
 
     pub fn hazards(self) -> impl Iterator<Item = String> {
@@ -44,12 +38,6 @@ impl Version {
             let fixed = Version { patch, ..self };
             (self < fixed).then(|| format!("etcd {self} has a known hazard: {hazard}; upgrade to {fixed} or later"))
         })
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "3.{}.{}", self.minor, self.patch)
     }
 }
 
@@ -69,6 +57,12 @@ mod tests {
         for refused in ["3.4.37", "3.5.9", "3.8.0", "2.6.0", "3.6", "", "unknown"] {
             assert!(version(refused).is_err(), "{refused}");
         }
+    }
+
+    #[test]
+    fn no_patch_is_defragmented_that_it_could_corrupt() {
+        let may = |text| version(text).unwrap().may_defragment();
+        assert_eq!(["3.5.22", "3.5.23", "3.6.4", "3.6.5", "3.7.0"].map(may), [false, true, false, true, true]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Prometheus metrics. `docs/http.md` lists them.
+//! Prometheus metrics. `docs/monitoring.md` lists them.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,10 @@ use prometheus::core::Collector;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder};
 
 use super::backup_metrics::BackupMetrics;
-use super::{NodeState, Status};
-use crate::cluster::{Cluster, Role};
+use super::{Calls, NodeState, Status};
+use crate::cluster::{Member, Record, Role};
 use crate::pki::Expiry;
-use crate::plan::{Action, Observation, Outcome};
+use crate::plan::{Action, AlarmKind, Change, Observation, Outcome, Settings};
 
 pub struct Metrics {
     registry: Registry,
@@ -24,6 +24,17 @@ pub struct Metrics {
     certificates: IntGaugeVec,
     actions: IntCounterVec,
     pub etcd_exits: IntCounter,
+    etcd_starts: IntCounter,
+    joins: IntCounter,
+    recoveries: IntCounter,
+    ready: IntGauge,
+    paused: IntGauge,
+    problems: IntGauge,
+    formed: IntGauge,
+    one_zone: IntGauge,
+    alarms: IntGaugeVec,
+    database: IntGaugeVec,
+    pub calls: Calls,
 }
 
 pub(super) fn registered<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
@@ -36,12 +47,22 @@ pub(super) fn count(items: impl Iterator) -> i64 {
 }
 
 impl Metrics {
-    pub fn new(etcd_version: &str) -> Result<Metrics> {
+    pub fn new(settings: &Settings) -> Result<Metrics> {
         let registry = Registry::new_custom(Some("warden".to_owned()), None)?;
         let gauge = |name, help| registered(&registry, IntGauge::new(name, help));
         let gauges = |name, help, labels| registered(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
         let build = gauges("build_info", "The versions in use.", &["version", "etcd_version"][..])?;
-        build.with_label_values(&[env!("CARGO_PKG_VERSION"), etcd_version]).set(1);
+        build.with_label_values(&[env!("CARGO_PKG_VERSION"), &settings.etcd.to_string()]).set(1);
+        gauge("database_quota_bytes", "etcd's quota.")?.set(settings.quota);
+        let drill_interval = gauge("drill_interval_seconds", "The time between restore drills, or 0.")?;
+        drill_interval.set(settings.verify_interval.as_secs().cast_signed());
+        let expected_lag = if settings.journal { 0 } else { settings.snapshot_interval.as_secs() };
+        gauge(
+            "backup_expected_lag_seconds",
+            "The lag that is normal: 0 with the journal, else the snapshot interval.",
+        )?
+        .set(expected_lag.cast_signed());
+        let counter = |name, help| registered(&registry, IntCounter::new(name, help));
         let actions =
             IntCounterVec::new(Opts::new("actions_total", "Actions that have ended."), &["action", "outcome"]);
         Ok(Metrics {
@@ -63,15 +84,26 @@ impl Metrics {
                 &["purpose", "subject"],
             )?,
             actions: registered(&registry, actions)?,
-            etcd_exits: registered(
-                &registry,
-                IntCounter::new("etcd_exits_total", "Times that etcd ended without being told to."),
+            etcd_exits: counter("etcd_exits_total", "Times that etcd ended without being told to.")?,
+            etcd_starts: counter("etcd_starts_total", "Times that etcd was started.")?,
+            joins: counter("joins_total", "Times that this node has joined the cluster.")?,
+            recoveries: counter("recoveries_total", "Generations that this node has formed from a backup.")?,
+            ready: gauge("ready", "1 if this node is a voter that serves and means to stay.")?,
+            paused: gauge("paused", "1 during an operator's pause.")?,
+            problems: gauge("problems", "The entries under `problems` in /status.")?,
+            formed: gauge("generation_formed_timestamp_seconds", "When the generation was formed.")?,
+            one_zone: gauge(
+                "quorum_in_one_zone",
+                "1 if losing one zone would cost the quorum of three or more voters.",
             )?,
+            alarms: gauges("alarm", "1 if etcd has raised this alarm.", &["kind"])?,
+            database: gauges("database_bytes", "This member's database.", &["part"])?,
+            calls: Calls::new(&registry)?,
             registry,
         })
     }
 
-    pub fn note_turn(&self, status: &Status, seen: &Observation, cluster: Option<&Cluster>) {
+    pub fn note_turn(&self, status: &Status, seen: &Observation, record: Option<&Record>, in_service: bool) {
         if self.step.get_metric_with_label_values(&[&status.step]).is_ok_and(|step| step.get() == 0) {
             self.step.reset();
             self.step.with_label_values(&[&status.step]).set(1);
@@ -84,8 +116,22 @@ impl Metrics {
         if let Some(desired) = status.desired_size {
             self.desired.set(desired.try_into().unwrap_or(i64::MAX));
         }
-        let Some(cluster) = cluster else { return };
-        let state = |member: &crate::cluster::Member| match member.role {
+        self.ready.set((in_service && status.state == NodeState::Ok).into());
+        self.paused.set(record.is_some_and(|record| record.paused).into());
+        self.problems.set(count(status.problems.iter()));
+        if let Some(own) = seen.running.and_then(|member| seen.probes.get(&member)) {
+            self.database.with_label_values(&["used"]).set(own.database_in_use);
+            self.database.with_label_values(&["free"]).set(own.database_size - own.database_in_use);
+            for kind in AlarmKind::ALL {
+                self.alarms
+                    .with_label_values(&[kind.name()])
+                    .set(own.alarms.iter().any(|alarm| alarm.kind == kind).into());
+            }
+        }
+        let Some(cluster) = record.and_then(|record| record.cluster.as_ref()) else { return };
+        self.formed.set(cluster.formed.as_second());
+        self.one_zone.set(cluster.fatal_zone().is_some().into());
+        let state = |member: &Member| match member.role {
             _ if seen.probes.get(&member.id).is_none_or(|probe| probe.leader.is_none()) => "unhealthy",
             Role::Learner | Role::Promoting => "learner",
             Role::Voter | Role::Removing => "voter",
@@ -99,8 +145,15 @@ impl Metrics {
     }
 
     pub fn note_outcome(&self, action: &Action, outcome: &Outcome) {
+        match (action, outcome) {
+            (Action::StartEtcd(_), Outcome::Done) => self.etcd_starts.inc(),
+            (Action::Ask(_, Change::Promote(_)), Outcome::Done) => self.joins.inc(),
+            // The founder copies the record once, as its generation opens.
+            (Action::CopyRecord(record), Outcome::Done) if record.generation_number() > 1 => self.recoveries.inc(),
+            _ => {}
+        }
         let outcome = match outcome {
-            Outcome::Done => "done",
+            Outcome::Done | Outcome::Compared(_) => "done",
             Outcome::Damaged(_) | Outcome::JournalEnds(_) => "damaged",
             Outcome::Failed(_) => "failed",
         };

@@ -1,6 +1,7 @@
 //! The status port. Every route only reads.
 
 mod backup_metrics;
+mod calls;
 mod metrics;
 mod peers;
 
@@ -17,6 +18,7 @@ use tokio::sync::watch;
 
 use crate::cluster::{Endpoint, Id, Phase, Report};
 use crate::etcd::Dialer;
+pub use calls::Calls;
 pub use metrics::Metrics;
 pub use peers::Peers;
 

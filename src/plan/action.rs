@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::access::Access;
-use super::{EtcdMember, Expiry, Wait};
+use super::consistency::Hashes;
+use super::{Alarm, EtcdMember, Expiry, Wait};
 use crate::cluster::{Claim, Endpoint, Generation, Id, LocalState, Record, RestoreRequest, Snapshot};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +54,7 @@ pub enum Change {
     /// Give the member this node's peer URL.
     UpdatePeerUrl(Id),
     MoveLeader(Id),
+    Disarm(Alarm),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,11 +79,17 @@ pub enum Task {
     /// Restore the generation's newest backup in private, compare it with our etcd, and store the verdict.
     Drill(Generation),
     Expire(Expiry),
+    /// Hash these members' keys, after these corruption alarms were seen.
+    Compare(Vec<(Id, Endpoint)>, BTreeSet<Alarm>),
+    /// Drop the history before this revision.
+    Compact(i64),
+    Defragment,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Done,
+    Compared(Hashes),
     /// The snapshot or data that the task read is damaged. Trying again would not help.
     Damaged(String),
     /// The snapshot is sound, and the journal after it can be replayed only this far.
@@ -113,6 +121,9 @@ impl Task {
             Task::Verify(_) => "verify",
             Task::Drill(_) => "drill",
             Task::Expire(_) => "expire",
+            Task::Compare(..) => "compare",
+            Task::Compact(_) => "compact",
+            Task::Defragment => "defragment",
         }
     }
 }
@@ -130,6 +141,7 @@ impl Action {
             Action::Ask(_, Change::Remove(_)) => "remove-member",
             Action::Ask(_, Change::UpdatePeerUrl(_)) => "update-peer-url",
             Action::Ask(_, Change::MoveLeader(_)) => "move-leader",
+            Action::Ask(_, Change::Disarm(_)) => "disarm",
             Action::SetAside { .. } => "set-aside",
             Action::DeleteAside => "delete-aside",
             Action::Begin(task) => task.label(),
@@ -172,9 +184,12 @@ impl fmt::Display for Action {
             Action::Ask(_, Change::Remove(id)) => write!(f, "asking etcd to remove {id}"),
             Action::Ask(_, Change::UpdatePeerUrl(id)) => write!(f, "telling etcd the new address of {id}"),
             Action::Ask(_, Change::MoveLeader(id)) => write!(f, "handing the leadership to {id}"),
+            Action::Ask(_, Change::Disarm(Alarm { kind, member })) => {
+                write!(f, "lifting the {} alarm of {member}", kind.name())
+            }
             Action::SetAside { keep: false } => write!(f, "setting the old data aside"),
             Action::SetAside { keep: true } => {
-                write!(f, "setting the old data aside to keep: it could not be uploaded")
+                write!(f, "setting the old data aside to keep: the store does not have it")
             }
             Action::DeleteAside => write!(f, "deleting the data that was set aside"),
             Action::Begin(task) => task.fmt(f),
@@ -192,6 +207,11 @@ impl fmt::Display for Task {
             Task::DeclareUsers { .. } => write!(f, "applying init-acl"),
             Task::Rehearse(request, _) => write!(f, "checking that {} restores", request.backup),
             Task::Verify(snapshot) => write!(f, "verifying {}", snapshot.name),
+            Task::Compare(..) => write!(f, "comparing the members' data"),
+            Task::Compact(revision) => {
+                write!(f, "dropping the history before revision {revision}, since the quota is full")
+            }
+            Task::Defragment => write!(f, "defragmenting"),
             Task::Drill(_) => write!(f, "restoring the newest backup in private, as a drill"),
             Task::Expire(expiry) => {
                 write!(f, "deleting {} expired snapshots, and what else has expired", expiry.snapshots.len())

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::situation::Situation;
-use super::{Action, PASS, Rule, StoreView, Task, act, retention};
+use super::{Action, PASS, Rule, StoreView, Task, act, consistency, retention};
 use crate::cluster::{Cluster, Generation, Id, Phase, Record, SegmentName, SnapshotName, Verdict, segment};
 
 /// A snapshot that is brought forward still keeps this distance from the last.
@@ -28,7 +28,7 @@ pub(super) fn journaling(now: &Situation) -> Option<Journaling> {
     let is_active = now.newest_record().is_some_and(|record| record.phase == Phase::Active);
     let newest = now.seen.store.as_ref().ok().and_then(|store| store.catalog.of(generation).next());
     let backed_up = newest.map_or(0, |snapshot| snapshot.name.position.revision);
-    (now.settings.journal && now.memory.in_scope && is_active).then_some(Journaling {
+    (now.settings.journal && now.memory.in_scope && is_active && !now.is_corrupt()).then_some(Journaling {
         generation,
         cluster,
         member,
@@ -40,7 +40,8 @@ pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, clust
     if !now.leads() || now.seen.task.is_some() {
         return PASS;
     }
-    let snapshot = is_due(now, store, cluster).then(|| Task::Snapshot(cluster.generation, Box::new(record.clone())));
+    let take = || consistency::may_back_up(now).then(|| Task::Snapshot(cluster.generation, Box::new(record.clone())));
+    let snapshot = is_due(now, store, cluster).then(|| consistency::if_stale(now, cluster).or_else(take)).flatten();
     let longest_pause = |task: &Task| match task {
         Task::Snapshot(..) => now.settings.snapshot_interval.min(Duration::from_secs(60)),
         _ => now.settings.snapshot_interval,

@@ -19,7 +19,9 @@ pub(super) fn hold_when_due(now: &Situation, store: &StoreView, record: &Record,
     };
     let since = last.map_or(cluster.formed, |drill| drill.time);
     let is_due = !interval.is_zero() && now.seen.time.duration_since(since).unsigned_abs() >= interval;
-    let is_calm = cluster.members.iter().all(|member| member.role == Role::Voter) && record.restore.is_none();
+    let is_calm = cluster.members.iter().all(|member| member.role == Role::Voter)
+        && record.restore.is_none()
+        && cluster.defragmenting.is_none();
     if !is_due || !is_calm || !now.is_serving() || now.is_leaving() || now.seen.task.is_some() {
         return PASS;
     }

@@ -119,6 +119,8 @@ fn commit(
             joiner: None,
             lost: BTreeSet::new(),
             removal_index: 0,
+            corrupt: BTreeSet::new(),
+            defragmenting: None,
         });
         next.phase = Phase::Active;
         next.claim = None;

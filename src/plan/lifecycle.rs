@@ -89,6 +89,7 @@ fn is_own_fault(now: &Situation, step: &Step) -> bool {
                 | Wait::OutOfScope { .. }
                 | Wait::SeparateStores(_)
                 | Wait::NoQuorum { .. }
+                | Wait::Version(_)
                 | Wait::Left
         ),
         Step::Act(_) | Step::Exit(_) => false,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::situation::Situation;
-use super::{Action, Change, EtcdMember, Listing, MemberList, PASS, Rule, Wait, act, wait};
+use super::{Action, Change, EtcdMember, Listing, MemberList, PASS, Rule, Wait, act, defrag, versions, wait};
 use crate::cluster::{Cluster, Id, Joiner, Member, Record, Role, Seat, majority};
 
 pub const MAX_VOTERS: usize = 7;
@@ -194,7 +194,9 @@ impl Membership<'_> {
         };
         let heirs = self.voters().filter(|voter| voter.id != member.id && self.is_dependable(voter));
         heirs
-            .min_by_key(|heir| (heir.role == Role::Removing, is_leaving(heir)))
+            .min_by_key(|heir| {
+                (heir.role == Role::Removing || self.cluster.corrupt.contains(&heir.id), is_leaving(heir))
+            })
             .map_or(PASS, |heir| self.ask(Change::MoveLeader(heir.id)))
     }
 
@@ -210,6 +212,9 @@ impl Membership<'_> {
         if self.cluster.is_lost(member) {
             return Some("it is lost");
         }
+        if self.cluster.corrupt.contains(&member.id) {
+            return Some("its data is corrupt");
+        }
         // Only the leader judges silence: a follower's view of it may be the follower's own trouble.
         if !self.now.leads() {
             return None;
@@ -218,6 +223,9 @@ impl Membership<'_> {
         let still_trying = self.now.fresh_report(&member.seat.name).is_some_and(|report| report.etcd_running);
         let unchanged_for = self.now.memory.held(&Condition::RecordAt(self.record.sequence));
         match member.role {
+            _ if still_trying && self.cluster.defragmenting == Some(member.id) && silent_for < defrag::LONGEST_TURN => {
+                None
+            }
             Role::Learner if still_trying => (unchanged_for >= LONGEST_CATCH_UP).then_some("it has not caught up"),
             Role::Learner if member.boot.is_some() => {
                 (silent_for >= self.stalled_after()).then_some("its join has stalled")
@@ -255,6 +263,7 @@ impl Membership<'_> {
         let replacing = self.now.seen.fleet.as_ref().is_ok_and(|fleet| fleet.desired <= MAX_VOTERS);
         self.now
             .unfit()
+            .or_else(|| versions::bars_joining(self.now))
             .or_else(|| members.iter().find(has_my_seat).map(|member| Wait::SeatTaken { by: member.id.to_string() }))
             .or_else(|| {
                 members

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::consistency::Comparison;
+use super::defrag::Defragmented;
 use super::situation::{Situation, Standing, age};
 use super::{Action, Fate, JournalEnd, Observation, Outcome, Settings, Step, Task};
 use crate::cluster::{Generation, Holding, Id, LocalState, Phase, Record, Rehearsal, Role, Snapshot, SnapshotName};
@@ -46,6 +48,11 @@ pub(super) enum Condition {
     Outside,
     /// The instance should be a healthy voter, and is not.
     Broken(String),
+    QuotaFull,
+    /// This member is due for a defragmentation, and nobody has the turn.
+    WantsDefrag,
+    /// It has the turn, and is out of service.
+    Draining,
 }
 
 #[derive(Clone, Debug)]
@@ -93,6 +100,11 @@ pub struct Memory {
     pub(super) expiry_is_next: bool,
     /// The last application of `init-acl` that succeeded.
     pub(super) declared: Option<Task>,
+    /// The last one since our etcd started.
+    pub(super) comparison: Option<Comparison>,
+    pub(super) defragmented: Option<Defragmented>,
+    /// The revision that this node last compacted to, and when.
+    pub(super) compacted: Option<(i64, Duration)>,
     stopping: bool,
 }
 
@@ -108,6 +120,7 @@ impl Memory {
         };
         let held = situation.data().map(|data| data.member);
         let last_data = situation.data().map(|data| (data.generation, data.cluster, data.member));
+        let sizes = situation.own_probe().map(|probe| (probe.database_size, probe.database_in_use));
         let revision = situation.own_probe().map(|probe| probe.revision);
         if let Some((record, list)) = situation.trusted().zip(seen.quorum.as_ref()) {
             let absent = record.members().iter().map(|member| member.id).filter(|id| list.member(*id).is_none());
@@ -130,6 +143,10 @@ impl Memory {
             (self.salvaged, self.data_damage, self.unsalvageable) = (false, None, None);
         }
         self.revision = revision.or(self.revision);
+        if let Some(last) = &mut self.defragmented {
+            last.sizes = last.sizes.or(sizes);
+            last.in_vain *= u32::from(seen.quorum.is_none() || self.timers.contains_key(&Condition::QuotaFull));
+        }
         if self.held(&Condition::EtcdUp) >= STABLE_AFTER {
             self.failures.remove(ETCD);
         }
@@ -153,7 +170,7 @@ impl Memory {
             Outcome::Failed(error) => return self.note_failure(action, error),
             Outcome::Damaged(damage) => Some(damage.clone()),
             Outcome::JournalEnds(end) => Some(end.to_string()),
-            Outcome::Done => None,
+            Outcome::Done | Outcome::Compared(_) => None,
         };
         self.failures.remove(action.label());
         match (action, damage) {
@@ -161,6 +178,7 @@ impl Memory {
                 (self.salvaged, self.rescued, self.data_damage, self.unsalvageable) = (false, false, None, None);
                 self.failures.remove(SALVAGE);
                 self.timers.remove(&Condition::EtcdUp);
+                self.comparison = None;
             }
             (Action::SetAside { .. }, _) => self.failures.clear(),
             (Action::Begin(Task::Snapshot(..)), _) => self.rescued = !self.timers.contains_key(&Condition::EtcdUp),
@@ -168,6 +186,15 @@ impl Memory {
                 (self.salvaged, self.unsalvageable) = (damage.is_none(), damage)
             }
             (Action::Begin(task @ Task::DeclareUsers { .. }), _) => self.declared = Some(task.clone()),
+            (Action::Begin(Task::Compare(_, alarms)), _) => {
+                let hashes = if let Outcome::Compared(hashes) = outcome { hashes.clone() } else { BTreeMap::new() };
+                self.comparison = Some(Comparison { alarms: alarms.clone(), hashes, at: self.uptime });
+            }
+            (Action::Begin(Task::Compact(revision)), _) => self.compacted = Some((*revision, self.uptime)),
+            (Action::Begin(Task::Defragment), _) => {
+                let in_vain = self.defragmented.map_or(0, |last| last.in_vain) + 1;
+                self.defragmented = Some(Defragmented { at: self.uptime, sizes: None, in_vain });
+            }
             (Action::Begin(Task::CheckData), damage) => self.data_damage = Some(damage),
             (Action::Begin(Task::Build(claim, ..)), Some(_)) => {
                 let Some(source) = &claim.source else { return };
@@ -302,6 +329,7 @@ fn conditions(now: &Situation) -> Vec<Condition> {
         return conditions;
     };
     if seen.quorum.is_some() {
+        conditions.extend(super::defrag::conditions(now, record, cluster));
         conditions.extend(cluster.members.iter().filter(|m| !now.is_healthy(m.id)).map(|m| Condition::Silent(m.id)));
         if let Ok(fleet) = &seen.fleet {
             let departed = |name: &&String| {

@@ -4,7 +4,10 @@
 
 pub mod access;
 mod action;
+mod alarms;
 mod backups;
+pub mod consistency;
+mod defrag;
 mod drills;
 mod formation;
 mod lifecycle;
@@ -21,16 +24,18 @@ mod retention;
 mod situation;
 mod source;
 pub mod timeline;
+pub mod versions;
 mod wait;
 
 pub use action::{Action, Change, JournalEnd, Launch, Outcome, Step, Task};
 pub use backups::Journaling;
+pub use defrag::Window;
 pub use lifecycle::Request;
 pub use membership::MAX_VOTERS;
 pub use memory::Memory;
 pub use observation::{
-    Disk, EtcdMember, Fact, Fate, Files, Fleet, Hook, Instance, Lifecycle, Listing, MemberList, Notices, Observation,
-    Probe, Settings, StoreView, Stored,
+    Alarm, AlarmKind, Disk, EtcdMember, Fact, Fate, Files, Fleet, Hook, Instance, Lifecycle, Listing, MemberList,
+    Notices, Observation, Probe, Settings, StoreView, Stored, Upkeep,
 };
 pub use retention::{Expiry, Keep};
 pub use source::journal_to_observe;
@@ -127,15 +132,20 @@ fn follow(now: &Situation, store: &StoreView, record: &Record) -> Rule {
         return recovery::rebuild(now, store, record, cluster);
     }
     access::keep_declared(now, record)?;
+    consistency::check(now, record, cluster)?;
     backups::keep_up(now, store, record, cluster)?;
     drills::hold_when_due(now, store, record, cluster)?;
     membership::copy_from_etcd(now, record, cluster)?;
     recovery::answer_operator(now, store, record, cluster)?;
+    if now.seen.quorum.is_some() {
+        // Also during a pause, in which a member that had left service for it comes back.
+        defrag::tend(now, record, cluster)?;
+    }
     if record.paused {
         return wait(Wait::Paused);
     }
-    match &now.seen.quorum {
-        Some(quorum) => membership::maintain(now, record, cluster, quorum),
-        None => recovery::without_quorum(now, record, cluster),
-    }
+    let Some(quorum) = &now.seen.quorum else { return recovery::without_quorum(now, record, cluster) };
+    alarms::answer(now, quorum)?;
+    membership::maintain(now, record, cluster, quorum)?;
+    alarms::report(now)
 }

@@ -9,14 +9,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Keep, Task};
-use crate::cluster::{Catalog, Endpoint, Id, LocalState, Position, Record, Report, Scope, Seat, Tail};
+use super::{Keep, Task, Window};
+use crate::cluster::{Catalog, Endpoint, Id, LocalState, Position, Record, Report, Scope, Seat, Tail, Version};
 
 /// A fact, or why it is unknown. Absence is a known fact, and lives inside `T`.
 pub type Fact<T> = Result<T, String>;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    pub check_interval: Duration,
     pub unhealthy_member_ttl: Duration,
     pub snapshot_interval: Duration,
     pub snapshot_ttl: Duration,
@@ -26,13 +27,26 @@ pub struct Settings {
     pub verify_interval: Duration,
     pub recovery_wait: Duration,
     pub manual_recovery: bool,
-    /// 6 for etcd 3.6.
-    pub etcd_minor: u32,
+    pub etcd: Version,
+    pub defrag_is_safe: bool,
+    pub upkeep: Upkeep,
+    pub quota: i64,
+    pub largest_request: i64,
     /// `init-acl` is set.
     pub declares_users: bool,
     /// The user that this supervisor's certificate names, where etcd looks at that.
     pub user: Option<String>,
     pub replace_unhealthy: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Upkeep {
+    /// In bytes that can be freed. Zero: only when the quota is full.
+    pub defrag_threshold: u64,
+    pub defrag_window: Option<Window>,
+    pub defrag_drain: Duration,
+    pub compact_when_full: bool,
+    pub corruption_checks: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -215,12 +229,42 @@ pub enum Files {
     Whole,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Probe {
     pub leader: Option<Id>,
     pub applied_index: u64,
     pub revision: i64,
     pub database_size: i64,
+    pub database_in_use: i64,
+    pub version: Option<Version>,
+    /// The minor version that `etcdctl downgrade enable` has opened the cluster to.
+    pub downgrade_to: Option<u32>,
+    /// The whole cluster's, as far as this member has applied them.
+    pub alarms: Vec<Alarm>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Alarm {
+    pub kind: AlarmKind,
+    pub member: Id,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AlarmKind {
+    NoSpace,
+    Corrupt,
+}
+
+impl AlarmKind {
+    pub const ALL: [AlarmKind; 2] = [AlarmKind::NoSpace, AlarmKind::Corrupt];
+
+    /// As etcd spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            AlarmKind::NoSpace => "NOSPACE",
+            AlarmKind::Corrupt => "CORRUPT",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

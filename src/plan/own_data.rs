@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use super::memory::ATTEMPTS;
 use super::situation::{Situation, Standing};
-use super::{Action, Disk, Files, Launch, PASS, Rule, Step, Task, Wait, act, wait};
+use super::{Action, Disk, Files, Launch, PASS, Rule, Step, Task, Wait, act, versions, wait};
 use crate::cluster::{LocalState, OwnData, Phase, Record, Role};
 
 fn exit(failure: Option<String>) -> Rule {
@@ -68,7 +68,7 @@ fn stop_if_barred(now: &Situation, disk: &Disk) -> Rule {
 /// Files that were deleted under a running etcd live on while it does, and may be the last copy.
 fn rescue(now: &Situation) -> Rule {
     let record = match &now.standing {
-        _ if now.own_probe().is_none() || now.memory.rescued => return PASS,
+        _ if now.own_probe().is_none() || now.is_corrupt() || now.memory.rescued => return PASS,
         Standing::Trusted(_, record) => *record,
         Standing::Unknown(reason) => return wait(reason.clone()),
         Standing::Doubted(_) | Standing::OutOfScope(_) => return PASS,
@@ -95,10 +95,10 @@ fn refuse_foreign_data(now: &Situation, disk: &Disk) -> Rule {
         ));
     };
     let Some(data) = state.data.as_ref().filter(|data| !data.provisional) else { return PASS };
-    if let Some(minor) = data.etcd_minor.filter(|minor| *minor > now.settings.etcd_minor + 1) {
+    if let Some(minor) = data.etcd_minor.filter(|minor| *minor > now.settings.etcd.minor + 1) {
         return exit(Some(format!(
             "the data in etcd.data-dir was last run by etcd 3.{minor}, which etcd 3.{} cannot follow; install 3.{minor} again",
-            now.settings.etcd_minor
+            now.settings.etcd.minor
         )));
     }
     let ours = now.seen.store.as_ref().ok().filter(|_| now.may_write()).and_then(|store| store.deployment());
@@ -120,7 +120,10 @@ fn refuse_foreign_data(now: &Situation, disk: &Disk) -> Rule {
 fn remember(now: &Situation, state: &LocalState, record: &Record) -> Rule {
     let mut data = state.data.clone();
     if let Some(data) = data.as_mut().filter(|_| now.own_probe().is_some() && now.has_whole_data()) {
-        data.etcd_minor = Some(now.settings.etcd_minor);
+        data.etcd_minor = Some(now.settings.etcd.minor);
+        if record.members().iter().all(|member| now.seen.probes.contains_key(&member.id)) {
+            data.oldest_etcd = versions::oldest(now.seen.probes.values());
+        }
     }
     let moved = state.owner.name == now.seen.me.name && state.owner != now.seen.me;
     if moved || *record != state.record || data != state.data { now.save(record, data) } else { PASS }
@@ -146,6 +149,9 @@ fn keep_running(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -
     if now.seen.running.is_some() {
         return PASS;
     }
+    if let Some(reason) = versions::bars_starting(now, data).filter(|_| disk.files == Files::Whole) {
+        return wait(reason);
+    }
     let join = if disk.files == Files::Whole {
         None
     } else if !is_first_start(now, record, data) {
@@ -156,7 +162,7 @@ fn keep_running(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -
         return PASS;
     };
     // Another version of etcd would fail on sound data too.
-    let same_etcd = data.etcd_minor.is_none_or(|minor| minor == now.settings.etcd_minor);
+    let same_etcd = data.etcd_minor.is_none_or(|minor| minor == now.settings.etcd.minor);
     let crashes = now.memory.etcd_failure().map_or(0, |failure| failure.count);
     if join.is_none() && same_etcd && !record.paused && crashes >= ATTEMPTS && crashes.is_multiple_of(ATTEMPTS) {
         match &now.memory.data_damage {
@@ -204,14 +210,14 @@ fn wind_up(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -> Rul
     let salvage = Task::Salvage(data.generation);
     let keeps_trying =
         still_counts || now.seen.notices.disk_is_doomed() || now.memory.failures_of(salvage.label()) < ATTEMPTS;
-    if unsaved && now.memory.unsalvageable.is_none() && keeps_trying {
+    if unsaved && !now.is_corrupt() && now.memory.unsalvageable.is_none() && keeps_trying {
         return now.begin(salvage);
     }
     // The record hears of the loss first, while the reason is still at hand.
     if still_counts || record.paused && current {
         return PASS;
     }
-    act(Action::SetAside { keep: unsaved })
+    act(Action::SetAside { keep: unsaved || now.is_corrupt() })
 }
 
 fn bar(now: &Situation, record: &Record, data: &OwnData) -> Rule {
@@ -245,7 +251,7 @@ pub(super) fn shut_down(now: &Situation) -> Rule {
     };
     let others_have_it =
         now.seen.quorum.is_some() && now.newest_record().and_then(Record::generation) == Some(data.generation);
-    if others_have_it || now.memory.salvaged {
+    if others_have_it || now.is_corrupt() || now.memory.salvaged {
         return exit(None);
     }
     if let Some(damage) = &now.memory.unsalvageable {

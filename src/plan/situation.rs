@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::memory::Condition;
-use super::{Action, Files, Listing, Memory, Observation, Probe, Rule, Settings, StoreView, Task, Wait, act, wait};
+use super::{
+    Action, Alarm, Files, Listing, Memory, Observation, Probe, Rule, Settings, StoreView, Task, Wait, act, wait,
+};
 use crate::cluster::{
     Cluster, Event, EventKind, Holding, Id, LocalState, Member, OwnData, Phase, Record, Report, Role,
 };
@@ -124,6 +126,25 @@ impl<'a> Situation<'a> {
         self.is_serving() && self.leader() == self.seen.running
     }
 
+    /// As the member that gave the member list has them.
+    pub fn alarms(&self) -> impl Iterator<Item = Alarm> {
+        let probe = self.seen.quorum.as_ref().and_then(|list| self.seen.probes.get(&list.from));
+        probe.into_iter().flat_map(|probe| probe.alarms.iter().copied())
+    }
+
+    fn cluster(&self) -> Option<&'a Cluster> {
+        self.newest_record()?.cluster.as_ref()
+    }
+
+    /// Our data disagrees with the majority's.
+    pub fn is_corrupt(&self) -> bool {
+        self.cluster().zip(self.data()).is_some_and(|(cluster, data)| cluster.corrupt.contains(&data.member))
+    }
+
+    pub fn has_defrag_turn(&self) -> bool {
+        self.seen.running.is_some() && self.cluster().is_some_and(|cluster| cluster.defragmenting == self.seen.running)
+    }
+
     pub fn is_healthy(&self, member: Id) -> bool {
         self.seen.probes.get(&member).is_some_and(|probe| probe.leader.is_some())
     }
@@ -155,7 +176,10 @@ impl<'a> Situation<'a> {
         member.is_some_and(|member| matches!(member.role, Role::Voter | Role::Promoting))
             && self.seen.running.is_some()
             && !self.seen.stopping
-            && !self.is_leaving()
+&& !self.is_leaving()
+&& !self.is_corrupt()
+// Without the store the turn cannot be given back, and nothing is begun either.
+&& !(self.has_defrag_turn() && (self.trusted().is_some() || self.seen.task == Some(Task::Defragment)))
     }
 
     pub fn stored_report(&self, node: &str) -> Option<&'a Report> {

@@ -37,6 +37,11 @@ pub enum Wait {
     Full,
     CatchingUp,
     RemovalWouldCostQuorum { of: String },
+    Version(String),
+    Draining,
+    QuotaFull { compacts: bool, defragments: bool },
+    CorruptionAlarm,
+    Disagreement,
 }
 
 impl Wait {
@@ -72,12 +77,27 @@ impl Wait {
             Wait::Full => "cluster-full",
             Wait::CatchingUp => "catching-up",
             Wait::RemovalWouldCostQuorum { .. } => "removal-unsafe",
+            Wait::Version(_) => "version-mismatch",
+            Wait::Draining => "draining",
+            Wait::QuotaFull { .. } => "quota-full",
+            Wait::CorruptionAlarm => "corruption-alarm",
+            Wait::Disagreement => "members-disagree",
         }
     }
 
     /// Whether this may last for good, so that looking again within a second would only run up a bill.
     pub fn is_restful(&self) -> bool {
-        matches!(self, Wait::Healthy | Wait::Paused | Wait::Left | Wait::Full | Wait::OutOfScope { .. })
+        matches!(
+            self,
+            Wait::Healthy
+                | Wait::Paused
+                | Wait::Left
+                | Wait::Full
+                | Wait::OutOfScope { .. }
+                | Wait::Version(_)
+                | Wait::QuotaFull { .. }
+                | Wait::Disagreement
+        )
     }
 }
 
@@ -156,6 +176,28 @@ impl fmt::Display for Wait {
                 write!(f, "waiting to join until {} is healthy or removed", voters.join(", "))
             }
             Wait::Full => write!(f, "not joining: the cluster has as many voters as it may"),
+            Wait::Version(why) => write!(f, "not starting etcd: {why}"),
+            Wait::Draining => write!(f, "out of service, so that clients move away before a defragmentation"),
+            Wait::QuotaFull { compacts, defragments } => write!(
+                f,
+                "the quota is full, and etcd refuses writes: raise etcd.backend-quota, or delete keys{}; {}",
+                if *compacts { "" } else { " and run `etcdctl compact`" },
+                if *defragments {
+                    "the rest follows by itself"
+                } else {
+                    "then upgrade etcd, since defragmenting this patch is unsafe"
+                }
+            ),
+            Wait::CorruptionAlarm => write!(
+                f,
+                "etcd has raised a corruption alarm, and refuses writes until every voter agrees; with fewer than three, \
+                 run `etcd-warden restore`"
+            ),
+            Wait::Disagreement => write!(
+                f,
+                "the members' data differ, and no majority agrees, so no snapshot is taken; run `etcd-warden restore` to \
+                 a moment before that"
+            ),
             Wait::CatchingUp => write!(f, "catching up as a learner"),
             Wait::RemovalWouldCostQuorum { of } => write!(f, "not removing {of} yet: the rest would have no quorum"),
         }

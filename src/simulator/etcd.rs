@@ -146,7 +146,9 @@ impl World {
             leader: self.leader_of(data).map(|leader| raft.peers[leader].id),
             applied_index: raft.peers[data.peer].applied as u64,
             revision: raft.view(data.peer).revision,
-            database_size: 1,
+            database_size: if raft.peers[data.peer].bloated { 10 } else { 1 },
+            database_in_use: 1,
+            ..Probe::default()
         }
     }
 
@@ -224,6 +226,7 @@ impl World {
                 let p = find(id)?;
                 raft.peers[p].address = address;
             }
+            Change::Disarm(_) => unreachable!("the model has no alarms"),
             Change::MoveLeader(id) => {
                 let heir = Some(find(id)?).filter(|p| has(followers & next.voters, *p)).ok_or("bad transferee")?;
                 raft.catch_up(1 << heir);

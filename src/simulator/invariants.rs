@@ -16,7 +16,7 @@ pub struct Oracle {
     /// The record has been deleted, garbled or rolled back, and not written since.
     pub tampered: Option<Tampering>,
     /// It has been at some time.
-    was_tampered: bool,
+    pub was_tampered: bool,
     /// The last raft to have opened its ports.
     open: Option<usize>,
     highest_revision: i64,
@@ -58,7 +58,11 @@ impl World {
         let Some(data) = self.hosts[h].volume.usable() else { return };
         let raft = &self.rafts[data.raft];
         let known = self.hosts[h].volume.state.as_ref().and_then(|state| state.data.as_ref()).is_some();
-        if known && raft.position(data.peer) > raft.highest_upload && raft.served_at < Some(observed_at) {
+        if known
+            && !raft.peers[data.peer].diverged
+            && raft.position(data.peer) > raft.highest_upload
+            && raft.served_at < Some(observed_at)
+        {
             self.fail(format!("G3: n{h} stops cleanly with writes that neither the store nor a quorum has"));
         }
     }
@@ -155,6 +159,7 @@ impl World {
 
     /// Called before `next` replaces the stored record.
     pub fn check_swap(&mut self, next: &Record, observed_at: Millis) {
+        self.check_verdicts(next);
         let previous = self.store.versions.last().and_then(|object| object.content.valid());
         let lost = |record: &Record| record.cluster.as_ref().map_or(0, |cluster| cluster.lost.len());
         let rival =
@@ -267,7 +272,9 @@ impl World {
         // Recovery goes on without a survivor that is silent for `recovery.wait`, and cannot mend a damaged upload.
         // Nor does it look at what a former member set aside while the cluster still served.
         let survivors = raft.select(self.intact(old) & raft.last().members & !raft.handed_over, |_, peer| {
-            Some(self.hosts[peer.host].troubled_until) < raft.ended_at && raft.backup_damaged_at.is_none()
+            !peer.diverged
+                && Some(self.hosts[peer.host].troubled_until) < raft.ended_at
+                && raft.backup_damaged_at.is_none()
         });
         if survivors != 0 {
             self.coverage.count("recovery from a survivor");
@@ -307,6 +314,7 @@ impl World {
         content
             && self.late.is_empty()
             && self.is_backed_up(r)
+            && record.cluster.as_ref().is_some_and(|cluster| cluster.defragmenting.is_none())
             && (record.phase, record.generation()) == (Phase::Active, Some(raft.generation))
             && (followers, last.members) == (last.voters, last.voters)
             && each(last.voters).all(|p| recorded(p) && self.hosts[raft.peers[p].host].is_wanted())

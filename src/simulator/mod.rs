@@ -25,6 +25,7 @@ mod raft;
 mod store;
 mod tasks;
 mod trace;
+mod upkeep;
 mod world;
 
 use std::ops::Range;
@@ -68,9 +69,11 @@ const MUST_HAPPEN: &[&str] = &[
     "restore to a revision",
     "journal trimmed",
     "drill failed",
+    "defragment",
+    "corrupt member found",
 ];
 
-/// The seeds below this run with the journal and the drills off.
+/// The seeds below this run without the journal, drills and upkeep.
 const FIRST_WITH_JOURNAL: u64 = 10_000_000;
 
 #[derive(Default)]

@@ -44,11 +44,24 @@ pub struct Peer {
     pub started: bool,
     /// By a fault, or because its node was told to leave: never by a supervisor's own choice.
     pub destroyed: bool,
+    pub bloated: bool,
+    /// Its data differs from the others', and its etcd does not notice.
+    pub diverged: bool,
 }
 
 impl Peer {
     pub fn new(id: Id, host: usize, address: usize) -> Peer {
-        Peer { id, host, address, logged: 0, applied: 0, started: false, destroyed: false }
+        Peer {
+            id,
+            host,
+            address,
+            logged: 0,
+            applied: 0,
+            started: false,
+            destroyed: false,
+            bloated: false,
+            diverged: false,
+        }
     }
 }
 

@@ -99,6 +99,9 @@ impl World {
             (Task::DeclareUsers { .. }, _) => unreachable!("the model has no users"),
             (Task::Rehearse(request, _), _) => self.verify(h, &request.backup),
             (Task::Verify(snapshot), _) => self.verify(h, &snapshot.name.clone().into()),
+            (Task::Compare(members, _), _) => Ok(Some(Outcome::Compared(self.hashes(h, members)))),
+            (Task::Defragment, part) => self.defragment(h, part).map(|is_done| is_done.then_some(Outcome::Done)),
+            (Task::Compact(_), _) => unreachable!("the model has no quota"),
             (Task::Drill(generation), _) => self.drill(h, *generation),
             (Task::Expire(expiry), _) => {
                 self.write(h, Write::Expire { expiry: expiry.clone(), observed_at: job.observed_at }).and(DONE)
@@ -157,7 +160,7 @@ impl World {
         let raft = &self.rafts[built.raft];
         let data = OwnData {
             provisional: true,
-            etcd_minor: Some(self.settings.etcd_minor),
+            etcd_minor: Some(self.settings.etcd.minor),
             ..OwnData::new(raft.generation, raft.cluster, self.id(built))
         };
         self.save_state(h, LocalState { owner: self.hosts[h].seat(), record: record.clone(), data: Some(data) })?;

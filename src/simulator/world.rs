@@ -13,8 +13,8 @@ use super::invariants::Oracle;
 use super::raft::Raft;
 use super::store::{Store, Write};
 use super::trace::{Coverage, Trace};
-use crate::cluster::Id;
-use crate::plan::{Change, Keep, Settings};
+use crate::cluster::{Id, Version};
+use crate::plan::{Change, Keep, Settings, Upkeep};
 
 pub type Millis = u64;
 
@@ -61,6 +61,7 @@ impl World {
         let storm = world.rng.u64(20_000..100_000);
         world.run_for(storm, |world| {
             world.inject_fault(world.rates.fault);
+            world.wear();
             false
         });
 
@@ -98,7 +99,17 @@ impl World {
             verify_interval: Duration::from_secs(if journal { rng.u64(10..60) } else { 0 }),
             recovery_wait: Duration::from_secs(15),
             manual_recovery: rng.u8(..5) == 0,
-            etcd_minor: 6,
+            check_interval: Duration::from_secs(5),
+            etcd: Version { minor: 6, patch: 18 },
+            defrag_is_safe: true,
+            upkeep: Upkeep {
+                defrag_threshold: 1,
+                defrag_drain: Duration::from_secs(3),
+                corruption_checks: journal,
+                ..Upkeep::default()
+            },
+            quota: 1000,
+            largest_request: 1,
             declares_users: false,
             user: None,
             replace_unhealthy: false,

@@ -153,7 +153,7 @@ impl Ledger {
     }
 
     /// Some S3-compatible servers accept a precondition and ignore it, which would let two clusters form.
-    async fn check_conditional_writes(&self) -> Result<()> {
+    pub async fn check_conditional_writes(&self) -> Result<()> {
         let check = || async {
             static KEY: LazyLock<String> = LazyLock::new(|| format!("checks/{:016x}", fastrand::u64(..)));
             let key = &*KEY;

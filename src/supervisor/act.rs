@@ -71,7 +71,14 @@ impl Supervisor {
         blocking(move || certificates::write(&node)).await?;
         let Node { config, bind, keeper, data_dir, .. } = &*self.node;
         let certificates = data_dir.certificate_folder();
-        let flags = Flags { config: &config.etcd, me: &seen.me, bind: *bind, keeper, certificates: &certificates };
+        let flags = Flags {
+            config: &config.etcd,
+            me: &seen.me,
+            bind: *bind,
+            keeper,
+            certificates: &certificates,
+            corruption_checks: config.upkeep.corruption_checks,
+        };
         let process = Process::spawn(
             flags.command(&self.node.programs, launch),
             |line| tracing::info!(target: "etcd", "etcd: {line}"),

@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::cluster::Seat;
 use crate::discovery::Discovery;
+use crate::http::Calls;
 use crate::plan::{Fact, Fleet};
 
 const BUSY_INTERVAL: Duration = Duration::from_secs(1);
@@ -32,7 +33,7 @@ pub struct FleetWatch {
 }
 
 impl FleetWatch {
-    pub fn start(discovery: Arc<dyn Discovery>, check_interval: Duration) -> FleetWatch {
+    pub fn start(discovery: Arc<dyn Discovery>, calls: Calls, check_interval: Duration) -> FleetWatch {
         let (publisher, fleet) = watch::channel(Err("it has not answered yet".to_owned()));
         let (interest, mut interested) = watch::channel(Interest::default());
         let refresh = Arc::new(Notify::new());
@@ -47,10 +48,11 @@ impl FleetWatch {
             let mut back_off = Duration::ZERO;
             while !publisher.is_closed() {
                 let members = interested.borrow().members.clone();
-                let found = match timeout(SURVEY_TIMEOUT, discovery.survey(&members)).await {
-                    Ok(result) => result.map_err(|error| format!("{error:#}")),
-                    Err(_) => Err(format!("no answer in {SURVEY_TIMEOUT:?}")),
-                };
+                let found =
+                    match timeout(SURVEY_TIMEOUT, calls.count("cloud", "survey", discovery.survey(&members))).await {
+                        Ok(result) => result.map_err(|error| format!("{error:#}")),
+                        Err(_) => Err(format!("no answer in {SURVEY_TIMEOUT:?}")),
+                    };
                 back_off =
                     if found.is_ok() { Duration::ZERO } else { (back_off * 2).clamp(BUSY_INTERVAL, LONGEST_BACK_OFF) };
                 publisher.send_if_modified(|known| std::mem::replace(known, found.clone()) != found);

@@ -9,8 +9,8 @@ use anyhow::Result;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use super::LONGEST_TURN;
-use crate::discovery::Discovery;
+use super::{LONGEST_TURN, Node};
+
 use crate::plan::Request;
 
 /// Half of the shortest timeout that a hook can have.
@@ -26,10 +26,10 @@ pub struct GroupRequests {
 }
 
 impl GroupRequests {
-    pub fn start(discovery: Arc<dyn Discovery>) -> GroupRequests {
+    pub(super) fn start(node: Arc<Node>) -> GroupRequests {
         let (wanted, wishes) = watch::channel((Vec::new(), Instant::now()));
         let (answered, answers) = mpsc::unbounded_channel();
-        tokio::spawn(send(discovery, wishes, answered));
+        tokio::spawn(send(node, wishes, answered));
         GroupRequests { wanted, answers }
     }
 
@@ -43,7 +43,7 @@ impl GroupRequests {
 }
 
 async fn send(
-    discovery: Arc<dyn Discovery>,
+    node: Arc<Node>,
     mut wishes: watch::Receiver<(Vec<Request>, Instant)>,
     answered: mpsc::UnboundedSender<Answer>,
 ) {
@@ -55,7 +55,10 @@ async fn send(
         let holds_for =
             |request: &Request| if matches!(request, Request::Heartbeat(_)) { LONGEST_TURN } else { REPEAT_AFTER };
         due.retain(|request| since.elapsed() < holds_for(request) && !not_before.contains_key(request));
-        let results = futures::future::join_all(due.iter().map(|request| discovery.request(request))).await;
+        let results = futures::future::join_all(
+            due.iter().map(|request| node.calls.count("cloud", request.label(), node.discovery.request(request))),
+        )
+        .await;
         for (request, result) in due.into_iter().zip(results) {
             not_before
                 .insert(request.clone(), Instant::now() + if result.is_ok() { REPEAT_AFTER } else { RETRY_AFTER });

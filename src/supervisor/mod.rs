@@ -25,6 +25,7 @@ use tokio::task::JoinHandle;
 use crate::config::Config;
 use crate::discovery::Discovery;
 use crate::etcd::{DataDir, Dialer, Process, Programs};
+use crate::http::Calls;
 use crate::pki::Keeper;
 use crate::plan::{self, Action, Memory, Outcome, Request, Settings, Step, Task};
 use crate::store::Ledger;
@@ -33,7 +34,7 @@ use journal::Journal;
 use narrator::Narrator;
 pub use observe::{Answers, ask_members};
 use observe::{Look, Observer};
-pub use startup::start;
+pub use startup::{bind_address, start};
 
 /// The pace while things are moving, and once one wait has lasted for `BRISK_FOR`.
 const BRISK: Duration = Duration::from_millis(250);
@@ -56,6 +57,7 @@ struct Node {
     discovery: Arc<dyn Discovery>,
     bind: IpAddr,
     keeper: Keeper,
+    calls: Calls,
 }
 
 struct Child {

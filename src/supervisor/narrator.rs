@@ -16,7 +16,7 @@ const PUBLISH: &str = "publish";
 const JOURNAL: &str = "journal";
 const DRILL: &str = "drill";
 /// What only a leader does. A failure is forgotten with the leadership.
-const LEADERS_TASKS: [&str; 4] = ["snapshot", "verify", "expire", "declare-users"];
+const LEADERS_TASKS: [&str; 5] = ["compact", "snapshot", "verify", "expire", "declare-users"];
 
 pub struct Narrator {
     board: watch::Sender<Board>,
@@ -65,7 +65,7 @@ impl Narrator {
             self.problems.remove(DRILL);
         }
         let requests = decision.requests.iter().map(Request::label);
-        let lasting = [PUBLISH, JOURNAL, DRILL]
+        let lasting = [PUBLISH, JOURNAL, DRILL, "defragment"]
             .into_iter()
             .chain(LEADERS_TASKS)
             .chain(requests)
@@ -91,7 +91,7 @@ impl Narrator {
                 report: Some(decision.report.clone()),
                 ..std::mem::take(&mut board.status)
             };
-            self.metrics.note_turn(&status, seen, cluster);
+            self.metrics.note_turn(&status, seen, record, decision.in_service);
             *board = Board { status, in_service: decision.in_service, turned: Instant::now() };
         });
     }
@@ -107,7 +107,12 @@ impl Narrator {
                 | Action::SaveState(_)
                 | Action::CopyRecord(_)
                 | Action::Begin(
-                    Task::Snapshot(..) | Task::Verify(_) | Task::Drill(_) | Task::Expire(_) | Task::DeclareUsers { .. },
+                    Task::Snapshot(..)
+                    | Task::Verify(_)
+                    | Task::Drill(_)
+                    | Task::Compare(..)
+                    | Task::Expire(_)
+                    | Task::DeclareUsers { .. },
                 ),
             )
             | Step::Wait(Wait::Busy(_)) => tracing::debug!("{sentence}"),
@@ -141,7 +146,7 @@ impl Narrator {
             (Action::Ask(_, Change::AddLearner | Change::Promote(_) | Change::Remove(_)), Outcome::Failed(error))
                 if error.contains("unhealthy cluster") || error.contains("in sync with leader") => {}
             (_, Outcome::Failed(error)) => self.note_problem(action.label(), format!("{action} failed: {error}")),
-            (_, Outcome::Done) => {
+            (_, Outcome::Done | Outcome::Compared(_)) => {
                 self.problems.remove(action.label());
                 if let Action::Swap(record) = action {
                     tracing::info!("{}", record.event.text);

@@ -62,7 +62,7 @@ async fn fact<T>(limit: Duration, what: impl std::fmt::Display, read: impl Futur
 impl Observer {
     pub(super) fn new(node: Arc<Node>) -> Result<Observer> {
         Ok(Observer {
-            fleet: FleetWatch::start(node.discovery.clone(), node.config.check_interval),
+            fleet: FleetWatch::start(node.discovery.clone(), node.calls.clone(), node.config.check_interval),
             peers: Peers::new()?,
             started: Instant::now(),
             boot: Id(fastrand::u64(..)),

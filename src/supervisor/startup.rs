@@ -24,6 +24,8 @@ use crate::store::Ledger;
 /// The etcd of a supervisor that was just killed needs a moment to die too.
 const PORT_PATIENCE: Duration = Duration::from_secs(3);
 
+const USUAL_LARGEST_REQUEST: u64 = 1536 << 10;
+
 /// None: told to stop before there was anything to stop.
 pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Result<Option<Supervisor>> {
     let mut signals = Signals::install()?;
@@ -35,10 +37,7 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
     };
     let me = discovery.me().clone();
     let keeper = Keeper::load(&config, Some(&me.endpoint.address)).map_err(Mistake)?;
-    let bind = match config.etcd.bind_address {
-        Some(address) => address,
-        None => resolve(&me.endpoint).await?,
-    };
+    let bind = bind_address(&config, &me.endpoint).await?;
     let ports = me.endpoint.ports;
     let listener = listen(bind, ports.status, "status").await?;
     for (port, purpose) in [(ports.client, "client"), (ports.peer, "peer"), (ports.metrics, "metrics")] {
@@ -56,12 +55,17 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
         verify_interval: config.snapshot.verify_interval,
         recovery_wait: config.recovery.wait,
         manual_recovery: config.recovery.mode == RecoveryMode::Manual,
-        etcd_minor: programs.version.minor,
+        check_interval: config.check_interval,
+        etcd: programs.version,
+        defrag_is_safe: programs.version.may_defragment(),
+        upkeep: config.upkeep,
+        quota: config.etcd.backend_quota.cast_signed(),
+        largest_request: config.etcd.max_request_bytes.unwrap_or(USUAL_LARGEST_REQUEST).cast_signed(),
         declares_users: config.etcd.init_acl.is_some(),
         user: keeper.user.clone(),
         replace_unhealthy: matches!(&config.asg, Provider::Aws(group) if group.replace_unhealthy),
     };
-    let metrics = Arc::new(Metrics::new(&programs.version.to_string())?);
+    let metrics = Arc::new(Metrics::new(&settings)?);
     let (narrator, board) = Narrator::new(&me.name, programs.version.to_string(), metrics.clone());
     let dialer = Dialer::new(keeper.caller.clone());
     let longest_turn = config.check_interval + LONGEST_TURN;
@@ -74,10 +78,12 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
     };
     tokio::spawn(server.serve(listener));
 
-    let (ledger, external) =
+    let (mut ledger, external) =
         (Ledger::open(&config.snapshot.store), config.recovery.restore_from.as_ref().map(Ledger::open));
-    let node = Arc::new(Node { config, programs, data_dir, ledger, external, dialer, discovery, bind, keeper });
-    let group = GroupRequests::start(node.discovery.clone());
+    let calls = metrics.calls.clone();
+    ledger.store = calls.around(ledger.store);
+    let node = Arc::new(Node { calls, config, programs, data_dir, ledger, external, dialer, discovery, bind, keeper });
+    let group = GroupRequests::start(node.clone());
     let journal = Journal::start(node.clone());
     systemd::ready();
     Ok(Some(Supervisor {
@@ -110,7 +116,10 @@ async fn identify(config: &Config, state: Option<&LocalState>) -> Arc<dyn Discov
     }
 }
 
-async fn resolve(endpoint: &Endpoint) -> Result<IpAddr> {
+pub async fn bind_address(config: &Config, endpoint: &Endpoint) -> Result<IpAddr> {
+    if let Some(address) = config.etcd.bind_address {
+        return Ok(address);
+    }
     let found =
         timeout(Duration::from_secs(30), lookup_host((endpoint.address.as_str(), 0))).await.ok().and_then(Result::ok);
     let address = found.and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6)).map(|address| address.ip());

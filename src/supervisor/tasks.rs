@@ -7,15 +7,15 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::Node;
 use crate::backup::{self, Builder, Damaged, Drill, Uploader};
 use crate::cluster::{Claim, Generation, Id, LocalState, Record, Seat, Verdict, report_key};
-use crate::durable::blocking;
-use crate::etcd::{database_in, declare_users};
+use crate::durable::{blocking, require_room};
+use crate::etcd::{compare, database_in, declare_users};
 use crate::plan::access::Access;
 use crate::plan::{Expiry, JournalEnd, Outcome, Task};
 use crate::store::Ledger;
 
 pub(super) async fn run(node: Arc<Node>, me: Seat, task: Task) -> Outcome {
     match carry_out(&node, &me, task).await {
-        Ok(()) => Outcome::Done,
+        Ok(outcome) => outcome,
         Err(error) if error.is::<Damaged>() => Outcome::Damaged(format!("{error:#}")),
         Err(error) => error
             .downcast::<JournalEnd>()
@@ -23,11 +23,11 @@ pub(super) async fn run(node: Arc<Node>, me: Seat, task: Task) -> Outcome {
     }
 }
 
-async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<()> {
+async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
     let Node { ledger, programs, data_dir, .. } = node;
     let acl = node.config.etcd.init_acl.as_ref();
     let uploader = |generation| Uploader { ledger, generation, node: &me.name };
-    match task {
+    let done = match task {
         Task::Snapshot(generation, record) => {
             let member = node.dialer.client(&me.endpoint).await?;
             let scratch = data_dir.scratch()?;
@@ -77,7 +77,15 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<()> {
             Ok(())
         }
         Task::Expire(expiry) => expire(ledger, expiry).await,
-    }
+        Task::Compare(members, _) => return Ok(Outcome::Compared(compare(&node.dialer, &members).await)),
+        Task::Compact(revision) => node.dialer.client(&me.endpoint).await?.compact(revision).await,
+        Task::Defragment => {
+            let member = node.dialer.connect(&me.endpoint).await?;
+            require_room(data_dir.root(), member.status().await?.probe.database_in_use.unsigned_abs())?;
+            member.defragment().await
+        }
+    };
+    done.map(|()| Outcome::Done)
 }
 
 async fn expire(ledger: &Ledger, Expiry { snapshots, journal, drills, reports }: Expiry) -> Result<()> {

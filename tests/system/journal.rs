@@ -106,7 +106,7 @@ async fn it_is_replayed_on_top_of_a_survivor_that_had_fallen_behind() {
     let behind = [site.others(&leader)[0].clone()];
     let known = site.put("known", "to all").await;
     eventually("the follower has it", async || behind[0].etcd().await.get("known", None).await.ok()).await;
-    kill(&behind).await;
+    stop(&behind).await;
     let last =
         leader.etcd().await.put("later", "only in the journal", None).await.unwrap().header().unwrap().revision();
     site.backup_reaches(last).await;
@@ -287,9 +287,9 @@ async fn expiry_keeps_every_moment_within_the_ttl_and_what_keep_asks_for() {
     until("the first segment expires", async || site.store.get(&first).await.is_none()).await;
     throughout(Duration::from_secs(6), "one span goes back for the whole ttl", async || {
         let snapshots = site.snapshots().await;
-        // The listing is of two moments, so what expired in between may seem to stand alone.
-        let from = &snapshots.last().unwrap()["span"]["from"];
-        age_of(from).as_secs() >= 8
+        // The newest snapshot may be a moment ahead of the journal, and the oldest expire while they are listed.
+        let reaches_back = |snapshot: &serde_json::Value| age_of(&snapshot["span"]["from"]).as_secs() >= 8;
+        snapshots.iter().rev().take(2).any(reaches_back)
     })
     .await;
     clients.assert_nothing_lost(&site).await;

@@ -80,7 +80,7 @@ async fn swaps_whose_answers_are_lost_are_settled_by_reading() {
 #[tokio::test]
 async fn a_second_deployment_on_the_same_store_writes_nothing_until_an_operator_moves_it() {
     let production = Site::running(Platform::Static, 1).await;
-    production.put("key", "production").await;
+    production.backup_reaches(production.put("key", "production").await).await;
     let contents = async || {
         let keys = production.store.keys().await;
         (production.store.get("cluster.json").await, production.store.get("nodes/a.json").await, keys)

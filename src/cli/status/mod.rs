@@ -1,6 +1,9 @@
 //! `etcd-warden status`
 
+mod render;
+
 use std::collections::BTreeMap;
+use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -8,14 +11,15 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::operator::{Deployment, POLL, parse_duration};
-use super::output::{Progress, show, show_json, size, table, time};
+use super::output::{Progress, show, show_json, time};
 use super::snapshot::Listed;
 use super::{ConfigFile, point};
-use crate::cluster::{Cluster, Endpoint, Id, Member, Origin, Phase, Record, Role, Verdict};
+use crate::cluster::{Cluster, Endpoint, Id, Member, Origin, Phase, Record, Role, Verdict, Version};
 use crate::config::Provider;
 use crate::etcd::{DataDir, Dialer};
 use crate::http::{Peers, Status};
-use crate::plan::{self, Probe, StoreView};
+use crate::plan::{self, AlarmKind, Probe, StoreView, Wait};
+use crate::supervisor::Signals;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,6 +31,9 @@ pub struct Arguments {
     /// Wait until the cluster is healthy
     #[arg(long)]
     wait: bool,
+    /// Show it again every two seconds, until Ctrl-C. With --json, one line each time
+    #[arg(long, conflicts_with = "wait")]
+    watch: bool,
     /// How long --wait waits
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "DURATION", requires = "wait")]
     timeout: Duration,
@@ -50,6 +57,7 @@ struct Overview {
     restorable_revision: Option<i64>,
     last_drill: Option<LastDrill>,
     origin: Option<Origin>,
+    alarms: Vec<&'static str>,
     problems: Vec<String>,
 }
 
@@ -71,6 +79,8 @@ struct NodeOverview {
     healthy: bool,
     revision: Option<i64>,
     database_size: Option<i64>,
+    database_in_use: Option<i64>,
+    etcd_version: Option<Version>,
     /// Whether its supervisor answers. If not, `reason` is its last report.
     supervisor_answers: bool,
     reason: Option<String>,
@@ -80,15 +90,41 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let deployment = Deployment::open(&arguments.file)?;
     let dialer = deployment.dialer()?;
     let (peers, deadline, mut progress) = (Peers::new()?, Instant::now() + arguments.timeout, Progress::default());
+    if arguments.watch {
+        return watch(&deployment, &peers, arguments.json).await;
+    }
     let mut overview = gather(&deployment, dialer, &peers).await;
     while arguments.wait && !overview.healthy && Instant::now() < deadline {
         progress.say(&overview.summary);
         tokio::time::sleep(POLL).await;
         overview = gather(&deployment, dialer, &peers).await;
     }
-    if arguments.json { show_json(&overview) } else { show(render(&overview)) }?;
+    if arguments.json { show_json(&overview) } else { show(render::text(&overview, &deployment.config)) }?;
     ensure!(overview.healthy, "the cluster is not healthy: {}", overview.summary);
     Ok(())
+}
+
+async fn watch(deployment: &Deployment, peers: &Peers, json: bool) -> Result<()> {
+    const CLEAR: &str = "\x1b[H\x1b[2J";
+    let (mut signals, start) = (Signals::install()?, if std::io::stdout().is_terminal() { CLEAR } else { "\n" });
+    let repeat = async {
+        loop {
+            let overview = gather(deployment, deployment.dialer()?, peers).await;
+            let text = match json {
+                true => serde_json::to_string(&overview)?,
+                false => format!("{start}{}\n{}", time(Timestamp::now()), render::text(&overview, &deployment.config)),
+            };
+            // Whoever reads a pipe may have seen enough.
+            if writeln!(std::io::stdout(), "{text}").is_err() {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    };
+    tokio::select! {
+    result = repeat => result,
+    _ = signals.next_is_stop() => Ok(()),
+    }
 }
 
 async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Overview {
@@ -134,13 +170,27 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
             healthy: probe.is_some_and(|probe| probe.leader.is_some()),
             revision: probe.map(|probe| probe.revision),
             database_size: probe.map(|probe| probe.database_size),
+            database_in_use: probe.map(|probe| probe.database_in_use),
+            etcd_version: probe.and_then(|probe| probe.version),
             supervisor_answers: statuses.contains_key(*name),
             reason: statuses.get(*name).map(|status| status.reason.clone()).or_else(reported),
         }
     };
     let nodes: Vec<NodeOverview> = nodes.iter().map(describe).collect();
     let desired_size = listed_size.or_else(|| statuses.values().filter_map(|status| status.desired_size).max());
+    let is_raised =
+        |kind: &AlarmKind| answers.probes.values().flat_map(|probe| &probe.alarms).any(|it| it.kind == *kind);
+    let alarms: Vec<&str> = AlarmKind::ALL.into_iter().filter(is_raised).map(AlarmKind::name).collect();
+    let zone =
+        cluster.and_then(Cluster::fatal_zone).map(|zone| format!("the loss of the zone {zone} would cost the quorum"));
     let trouble = trouble(record, answers.quorum.is_some(), &nodes, desired_size)
+        .or_else(|| alarms.first().map(|alarm| format!("etcd refuses writes, under a {alarm} alarm")))
+        .or_else(|| {
+            statuses
+                .values()
+                .any(|it| it.step == Wait::Disagreement.label())
+                .then(|| "the members' data differ".to_owned())
+        })
         .or_else(|| view.is_err().then(|| "the store cannot be read".to_owned()));
     let catalog = view.as_ref().ok().map(|view| &view.catalog);
     let (mut restorable_revision, mut last_drill) = (None, None);
@@ -174,7 +224,8 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
             .and_then(|(catalog, cluster)| catalog.of(cluster.generation).next())
             .map(Listed::from),
         origin: cluster.and_then(|cluster| cluster.origin.clone()),
-        problems: [answers.refusals, problems(&view, &statuses)].concat(),
+        alarms,
+        problems: [answers.refusals, problems(&view, &statuses), Vec::from_iter(zone)].concat(),
     }
 }
 
@@ -210,55 +261,4 @@ fn problems(view: &Result<StoreView>, statuses: &BTreeMap<String, Status>) -> Ve
         .iter()
         .flat_map(|(name, status)| status.problems.iter().map(move |problem| format!("{name}: {problem}")));
     view.as_ref().err().map(|error| format!("{error:#}")).into_iter().chain(of_nodes).collect()
-}
-
-fn render(overview: &Overview) -> String {
-    let or_dash = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
-    let mut lines = vec![format!(
-        "{}{}: {}{}",
-        overview.name.as_deref().unwrap_or("cluster"),
-        overview.generation.map(|number| format!(", generation {number}")).unwrap_or_default(),
-        overview.summary,
-        if overview.paused { " (paused)" } else { "" },
-    )];
-    let rows = overview.nodes.iter().map(|node| {
-        let role = node
-            .role
-            .map(|role| if node.healthy || role == "lost" { role.to_owned() } else { format!("{role} (down)") });
-        let reason = match (&node.reason, node.supervisor_answers) {
-            (Some(reason), false) => Some(format!("(last report) {reason}")),
-            (reason, _) => reason.clone(),
-        };
-        let database = node.database_size.map(|bytes| size(bytes.unsigned_abs()));
-        [
-            Some(node.name.clone()),
-            node.address.clone(),
-            node.zone.clone(),
-            role,
-            node.revision.map(|it| it.to_string()),
-            database,
-            reason,
-        ]
-        .map(or_dash)
-    });
-    lines.push(format!(
-        "\n{}\n",
-        table(["NODE", "ADDRESS", "ZONE", "ROLE", "REVISION", "DATABASE", "SUPERVISOR"], rows)
-    ));
-    lines.push(match &overview.newest_snapshot {
-        Some(newest) => format!(
-            "Snapshots: {}; the newest has revision {} and was taken {}",
-            overview.snapshots,
-            newest.revision,
-            time(newest.time)
-        ),
-        None => "Snapshots: none of this generation".to_owned(),
-    });
-    lines.extend(overview.restorable_revision.map(|revision| format!("Restorable: up to revision {revision}")));
-    lines.extend(overview.last_drill.iter().map(|drill| {
-        format!("Last drill: {}, {}", time(drill.time), drill.text.as_deref().unwrap_or(drill.result.label()))
-    }));
-    lines.extend(overview.origin.iter().map(|origin| format!("This generation was {origin}")));
-    lines.extend(overview.problems.iter().map(|problem| format!("Problem: {problem}")));
-    lines.join("\n")
 }

@@ -1,0 +1,141 @@
+//! The checks of what this host must reach: the cloud, the store and the other nodes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::future::join_all;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::{Findings, Grade};
+use crate::cli::operator::Deployment;
+use crate::cluster::{Endpoint, Record, Scope, Seat, Version};
+use crate::config::{Config, StoreConfig};
+use crate::discovery;
+use crate::http::Peers;
+use crate::plan::{Fleet, versions};
+use crate::store::Precondition;
+use crate::supervisor::ask_members;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Place {
+    pub me: Seat,
+    scope: Option<Scope>,
+    fleet: Fleet,
+}
+
+async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(PATIENCE, call).await.map_err(|_| anyhow!("no answer in {PATIENCE:?}"))?
+}
+
+pub async fn discovery(findings: &mut Findings, config: &Config) -> Option<Place> {
+    findings.require("discovery", discovery::check(config))?;
+    let connected = in_time(discovery::connect(config, None)).await;
+    let cloud =
+        findings.require("discovery", connected.context("run this on an instance that can reach its metadata"))?;
+    let fleet =
+        in_time(cloud.survey(&[])).await.context("give the instance's role the actions in docs/configuration.md");
+    let fleet = findings.require("discovery", fleet);
+    let me = cloud.me().clone();
+    if let Some(fleet) = &fleet {
+        findings.add(
+            "discovery",
+            Grade::Ok,
+            format_args!("this is {}, one of {} listed", me.name, fleet.instances.len()),
+        );
+    }
+    Some(Place { me, scope: cloud.scope().ok(), fleet: fleet.unwrap_or_default() })
+}
+
+/// Returns the record, if there is one and it is this deployment's.
+pub async fn store(findings: &mut Findings, deployment: &Deployment, place: Option<&Place>) -> Option<Record> {
+    let ledger = &deployment.ledger;
+    let remedy = match deployment.config.snapshot.store {
+        StoreConfig::File { .. } => "check `snapshot.dir`, and that this user may read and write it",
+        StoreConfig::S3(_) => "check `snapshot`, and that the credentials have the actions in docs/configuration.md",
+    };
+    let (view, _) = findings.require("store", in_time(ledger.view()).await.context(remedy))?;
+    let record = view.record.valid();
+    let owner = || {
+        let Some(record) = record else { return Ok(format!("{} can be read, and has no cluster yet", ledger.store)) };
+        let is_ours = place.is_none_or(|place| {
+            place
+                .scope
+                .as_ref()
+                .is_none_or(|scope| record.admits(scope, place.fleet.endpoints().chain([&place.me.endpoint])))
+        });
+        ensure!(
+            is_ours,
+            "{} belongs to another deployment, {}; give each its own store or prefix",
+            ledger.store,
+            record.scope
+        );
+        Ok(format!("{} holds generation {} of {}", ledger.store, record.generation_number(), record.scope))
+    };
+    // Nothing is written to another deployment's store.
+    let text = findings.require("store", owner())?;
+    findings.add("store", Grade::Ok, text);
+
+    let key = format!("checks/{:016x}", fastrand::u64(..));
+    if findings
+        .require("store", in_time(ledger.store.put(&key, Vec::new(), Precondition::None)).await.context(remedy))
+        .is_some()
+    {
+        let refused = in_time(ledger.store.delete(&key)).await.err();
+        findings.warn("store", refused.map(|error| format!("no backup can expire; allow deletes: {error:#}")));
+        let honoured = in_time(ledger.check_conditional_writes()).await;
+        findings.conclude("conditional writes", honoured.map(|()| "the store honours them".to_owned()));
+    }
+    record.cloned()
+}
+
+pub async fn peers(
+    findings: &mut Findings,
+    deployment: &Deployment,
+    place: Option<&Place>,
+    record: Option<&Record>,
+    own: Option<Version>,
+) {
+    let listed =
+        place.iter().flat_map(|place| &place.fleet.instances).filter_map(|it| Some((&it.name, it.endpoint.as_ref()?)));
+    let members =
+        record.iter().flat_map(|record| record.members()).map(|member| (&member.seat.name, &member.seat.endpoint));
+    let mut others: BTreeMap<&String, &Endpoint> = members.chain(listed).collect();
+    others.retain(|name, _| place.is_none_or(|place| place.me.name != **name));
+    let Some(peers) = findings.require("peers", Peers::new()) else { return };
+    let statuses = peers.statuses(others.clone().into_iter()).await;
+    let is_member =
+        |name: &String| record.is_some_and(|record| record.members().iter().any(|it| it.seat.name == *name));
+    let check = async |(name, endpoint): (&&String, &&Endpoint)| {
+        let (address, ports) = (endpoint.address.as_str(), endpoint.ports);
+        let mut closed = Vec::from_iter((!statuses.contains_key(*name)).then(|| ports.status.to_string()));
+        for port in [ports.client, ports.peer].into_iter().filter(|_| is_member(name)) {
+            let connected = timeout(CONNECT_PATIENCE, TcpStream::connect((address, port))).await;
+            closed.extend((!matches!(connected, Ok(Ok(_)))).then(|| port.to_string()));
+        }
+        match closed.is_empty() {
+            true => (Grade::Ok, format!("{name} answers at {address}")),
+            // Before it has joined, it may just not have been started.
+            false => (
+                if is_member(name) { Grade::Failed } else { Grade::Warning },
+                format!(
+                    "{name} does not answer at {address} on {}; start its supervisor, or open the ports to this host",
+                    closed.join(", ")
+                ),
+            ),
+        }
+    };
+    join_all(others.iter().map(check)).await.into_iter().for_each(|(grade, text)| findings.add("peers", grade, text));
+
+    let (Ok(dialer), Some(record)) = (deployment.dialer(), record) else { return };
+    let answers = ask_members(dialer, record.cluster.as_ref(), None).await;
+    answers.refusals.iter().for_each(|refusal| findings.add("peers", Grade::Failed, refusal));
+    if let Some(mismatch) =
+        own.zip(versions::oldest(answers.probes.values())).and_then(|(own, it)| versions::mismatch(own, it))
+    {
+        findings.add("etcd", Grade::Failed, mismatch);
+    }
+}

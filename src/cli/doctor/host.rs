@@ -1,0 +1,158 @@
+//! The checks of this host.
+
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::net::TcpListener;
+
+use super::{Findings, Grade};
+use crate::cli::output::{size, time};
+use crate::cluster::{Seat, Version};
+use crate::config::Config;
+use crate::durable::blocking;
+use crate::etcd::{DataDir, Programs, database_in};
+use crate::http::Peers;
+use crate::pki::Keeper;
+use crate::supervisor::bind_address;
+
+/// Beside three copies of the database: etcd's log, and that of a private etcd.
+const SPARE: u64 = 400 << 20;
+/// etcd's own advice, for the 99th percentile.
+const SLOW_SYNC: Duration = Duration::from_millis(10);
+const SYNCS: usize = 200;
+const DISK_PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn etcd(findings: &mut Findings, config: &Config) -> Option<Version> {
+    let programs = findings.require("etcd", Programs::find(config.etcd.bin_dir.as_deref()).await)?;
+    let accepted = programs.check_arguments(&config.etcd.extra_args).await;
+    findings.conclude("etcd", accepted.map(|()| format!("etcd and etcdutl are {}", programs.version)));
+    findings.warn("etcd", programs.version.hazards());
+    Some(programs.version)
+}
+
+pub async fn disk(findings: &mut Findings, config: &Config) {
+    let (data_dir, quota) = (config.etcd.data_dir.clone(), config.etcd.backend_quota);
+    let look = blocking(move || {
+        let mut findings = Findings::default();
+        // The supervisor creates the directory, so until then its parent answers for it.
+        let folder = data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(&data_dir);
+        findings.conclude("permissions", permissions(&data_dir, folder));
+        if let Some((grade, text)) = findings.require("disk space", space(&data_dir, folder, quota)) {
+            findings.add("disk space", grade, text);
+        }
+        if let Ok(took) = sync_time(folder) {
+            let advice = if took > SLOW_SYNC {
+                format!("; etcd needs {SLOW_SYNC:?}, so give it an SSD of its own")
+            } else {
+                String::new()
+            };
+            let grade = if advice.is_empty() { Grade::Ok } else { Grade::Warning };
+            findings.add("fsync", grade, format_args!("99 % take at most {took:.1?}{advice}"));
+        }
+        Ok(findings)
+    });
+    let hangs = |_| anyhow!("{} does not answer; check its mount", config.etcd.data_dir.display());
+    let found = tokio::time::timeout(DISK_PATIENCE, look).await.map_err(hangs).flatten();
+    let found = findings.require("disk space", found).unwrap_or_default();
+    findings.0.extend(found.0);
+}
+
+fn permissions(data_dir: &Path, folder: &Path) -> Result<String> {
+    let path = data_dir.display();
+    tempfile::tempfile_in(folder).with_context(|| {
+        format!(
+            "cannot write to {}; run this as the supervisor's user, and give that user the directory",
+            folder.display()
+        )
+    })?;
+    DataDir::new(data_dir.to_owned()).state()?;
+    let Ok(own) = data_dir.metadata() else { return Ok(format!("{path} can be created")) };
+    // What root has left there stops a supervisor that runs as another user.
+    let inside =
+        ["member", "member/snap/db", "member/wal", "warden", "warden/state.json"].map(|name| data_dir.join(name));
+    if let Some(stray) =
+        inside.iter().find(|path| own.uid() != 0 && path.metadata().is_ok_and(|it| it.uid() != own.uid()))
+    {
+        bail!("{} has another owner than {path}; run `chown -R {}: {path}`", stray.display(), own.uid());
+    }
+    let is_open = |path: &Path| path.metadata().is_ok_and(|it| it.mode() & 0o005 != 0);
+    ensure!(!is_open(data_dir) || !is_open(&inside[0]), "every user can reach etcd's data; run `chmod 700 {path}`");
+    Ok(format!("{path} can be written"))
+}
+
+fn space(data_dir: &Path, folder: &Path, quota: u64) -> Result<(Grade, String)> {
+    let disk = rustix::fs::statvfs(folder).with_context(|| format!("cannot look at {}", folder.display()))?;
+    let (free, database) =
+        (disk.f_bavail.saturating_mul(disk.f_frsize), database_in(data_dir).metadata().map_or(0, |it| it.len()));
+    let needed = |size: u64| size.saturating_mul(3).saturating_add(SPARE).saturating_sub(database);
+    ensure!(
+        free >= needed(database),
+        "{} are free, and a restore needs {}; enlarge the volume, or free some",
+        size(free),
+        size(needed(database))
+    );
+    if free < needed(quota) {
+        let text = format!(
+            "{} are free, and a database at its quota needs {}; enlarge the volume",
+            size(free),
+            size(needed(quota))
+        );
+        return Ok((Grade::Warning, text));
+    }
+    Ok((Grade::Ok, format!("{} are free", size(free))))
+}
+
+/// Writes as etcd's log does: small appends, each synced.
+fn sync_time(folder: &Path) -> Result<Duration> {
+    let (mut file, mut times, started) = (tempfile::tempfile_in(folder)?, Vec::new(), Instant::now());
+    while times.len() < SYNCS && started.elapsed() < DISK_PATIENCE / 10 {
+        file.write_all(&[1; 2300])?;
+        let before = Instant::now();
+        file.sync_data()?;
+        times.push(before.elapsed());
+    }
+    times.sort();
+    times.get(times.len().saturating_sub(1) * 99 / 100).copied().context("nothing was synced")
+}
+
+pub fn certificates(findings: &mut Findings, config: &Config, me: Option<&Seat>) {
+    let keeper = Keeper::load(config, me.map(|me| me.endpoint.address.as_str()));
+    let Some(keeper) = findings.require("certificates", keeper) else { return };
+    let (expiries, problems) = keeper.survey(false);
+    match expiries.iter().min_by_key(|expiry| expiry.time) {
+        _ if !problems.is_empty() => findings.warn("certificates", problems),
+        Some(first) => findings.add(
+            "certificates",
+            Grade::Ok,
+            format_args!("the first to end is {}, {}", first.subject, time(first.time)),
+        ),
+        None => findings.add("certificates", Grade::Ok, "none is configured"),
+    }
+}
+
+pub async fn ports(findings: &mut Findings, config: &Config, me: &Seat) {
+    let check = async {
+        if !Peers::new()?.statuses([(&me.name, &me.endpoint)].into_iter()).await.is_empty() {
+            return Ok("this node's supervisor runs on them".to_owned());
+        }
+        let (address, ports) = (bind_address(config, &me.endpoint).await?, me.endpoint.ports);
+        for port in [ports.status, ports.client, ports.peer, ports.metrics] {
+            match TcpListener::bind((address, port)).await {
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                    bail!(
+                        "port {port} of {address} is in use; stop whatever listens there, or give this member other `ports`"
+                    )
+                }
+                Err(error) => {
+                    bail!("cannot listen on {address}: {error}; correct this node's address, or set etcd.bind-address")
+                }
+            }
+        }
+        Ok(format!("all four are free on {address}"))
+    };
+    findings.conclude("ports", check.await);
+}

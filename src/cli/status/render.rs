@@ -1,0 +1,84 @@
+//! The status as text: the verdict first, then the nodes, then the backups, and last what needs a person.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{NodeOverview, Overview};
+use crate::cli::output::{size, table};
+use crate::config::Config;
+
+/// Longer reasons go below the table, which must fit a terminal.
+const LONGEST_CELL: usize = 32;
+
+fn ago(time: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(time).as_secs().max(0);
+    let rounded = if seconds < 600 { seconds } else { seconds / 60 * 60 };
+    format!("{:#} ago", SignedDuration::from_secs(rounded))
+}
+
+fn reason(node: &NodeOverview) -> Option<String> {
+    node.reason
+        .as_ref()
+        .map(|reason| if node.supervisor_answers { reason.clone() } else { format!("(last report) {reason}") })
+}
+
+fn row(node: &NodeOverview, quota: u64) -> [String; 8] {
+    let role =
+        node.role.map(|role| if node.healthy || role == "lost" { role.to_owned() } else { format!("{role} (down)") });
+    let database = node
+        .database_size
+        .map(i64::unsigned_abs)
+        .map(|bytes| format!("{} ({}%)", size(bytes), bytes.saturating_mul(100) / quota));
+    let doing = reason(node).map(|reason| if reason.len() > LONGEST_CELL { "see below".to_owned() } else { reason });
+    let (revision, version) = (node.revision.map(|it| it.to_string()), node.etcd_version.map(|it| it.to_string()));
+    [Some(node.name.clone()), node.address.clone(), node.zone.clone(), role, version, revision, database, doing]
+        .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
+}
+
+pub fn text(overview: &Overview, config: &Config) -> String {
+    let mut lines = vec![format!(
+        "{}{}: {}{}",
+        overview.name.as_deref().unwrap_or("cluster"),
+        overview.generation.map(|number| format!(", generation {number}")).unwrap_or_default(),
+        overview.summary,
+        if overview.paused { " (paused)" } else { "" },
+    )];
+    let header = ["NODE", "ADDRESS", "ZONE", "ROLE", "ETCD", "REVISION", "DATABASE", "SUPERVISOR"];
+    lines
+        .push(format!("\n{}\n", table(header, overview.nodes.iter().map(|node| row(node, config.etcd.backend_quota)))));
+
+    let mut long: Vec<(Vec<&str>, String)> = Vec::new();
+    for (node, reason) in
+        overview.nodes.iter().filter_map(|node| Some((node, reason(node).filter(|it| it.len() > LONGEST_CELL)?)))
+    {
+        match long.iter_mut().find(|(_, same)| *same == reason) {
+            Some((names, _)) => names.push(&node.name),
+            None => long.push((vec![&node.name], reason)),
+        }
+    }
+    lines.extend(long.iter().map(|(names, reason)| format!("{}: {reason}\n", names.join(", "))));
+
+    let reached = overview.nodes.iter().filter_map(|node| node.revision).max();
+    lines.extend(overview.restorable_revision.map(|revision| {
+        match reached.map(|reached| reached.saturating_sub(revision)) {
+            Some(behind @ 1..) => format!("Restorable: up to revision {revision}, {behind} behind the cluster"),
+            _ => format!("Restorable: up to revision {revision}"),
+        }
+    }));
+    lines.push(match &overview.newest_snapshot {
+        Some(newest) => {
+            format!(
+                "Snapshots: {}; the newest has revision {} and was taken {}",
+                overview.snapshots,
+                newest.revision,
+                ago(newest.time)
+            )
+        }
+        None => "Snapshots: none of this generation".to_owned(),
+    });
+    lines.extend(overview.last_drill.iter().map(|drill| {
+        format!("Last drill: {}; {}", ago(drill.time), drill.text.as_deref().unwrap_or(drill.result.label()))
+    }));
+    lines.extend(overview.origin.iter().map(|origin| format!("This generation was {origin}")));
+    lines.extend(overview.problems.iter().map(|problem| format!("Problem: {problem}")));
+    lines.join("\n")
+}

@@ -1,0 +1,102 @@
+//! Counts and times the calls to the store and to the cloud.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
+
+use super::metrics::registered;
+use crate::store::{Chunks, Document, Entry, Precondition, Store, Written};
+
+#[derive(Clone)]
+pub struct Calls {
+    counts: IntCounterVec,
+    times: HistogramVec,
+}
+
+/// Counted when dropped, since a call that its caller gives up on never returns.
+struct Call<'a> {
+    calls: &'a Calls,
+    labels: [&'a str; 3],
+    started: Instant,
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.calls.counts.with_label_values(&self.labels).inc();
+        self.calls.times.with_label_values(&self.labels[..2]).observe(self.started.elapsed().as_secs_f64());
+    }
+}
+
+impl Calls {
+    pub(super) fn new(registry: &Registry) -> prometheus::Result<Calls> {
+        let counts = Opts::new("calls_total", "Calls to the store and the cloud.");
+        let times = HistogramOpts::new("call_duration_seconds", "How long they took.")
+            .buckets(vec![0.01, 0.05, 0.25, 1.0, 5.0, 30.0]);
+        Ok(Calls {
+            counts: registered(registry, IntCounterVec::new(counts, &["dependency", "operation", "outcome"]))?,
+            times: registered(registry, HistogramVec::new(times, &["dependency", "operation"]))?,
+        })
+    }
+
+    pub async fn count<T>(
+        &self,
+        dependency: &str,
+        operation: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut call = Call { calls: self, labels: [dependency, operation, "abandoned"], started: Instant::now() };
+        let result = work.await;
+        call.labels[2] = if result.is_ok() { "done" } else { "failed" };
+        result
+    }
+
+    pub fn around(&self, store: Arc<dyn Store>) -> Arc<dyn Store> {
+        Arc::new(Counted { store, calls: self.clone() })
+    }
+}
+
+struct Counted {
+    store: Arc<dyn Store>,
+    calls: Calls,
+}
+
+impl fmt::Display for Counted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.store.fmt(f)
+    }
+}
+
+#[async_trait]
+impl Store for Counted {
+    async fn get(&self, key: &str) -> Result<Option<Document>> {
+        self.calls.count("store", "get", self.store.get(key)).await
+    }
+
+    async fn put(&self, key: &str, bytes: Vec<u8>, precondition: Precondition) -> Result<Written> {
+        self.calls.count("store", "put", self.store.put(key, bytes, precondition)).await
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
+        self.calls.count("store", "list", self.store.list(folder)).await
+    }
+
+    async fn list_after(&self, folder: &str, after: &str, most: usize) -> Result<Vec<String>> {
+        self.calls.count("store", "list", self.store.list_after(folder, after, most)).await
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        self.calls.count("store", "delete", self.store.delete(key)).await
+    }
+
+    async fn upload(&self, key: &str, chunks: Chunks) -> Result<()> {
+        self.calls.count("store", "upload", self.store.upload(key, chunks)).await
+    }
+
+    async fn download(&self, key: &str) -> Result<Option<Chunks>> {
+        self.calls.count("store", "download", self.store.download(key)).await
+    }
+}

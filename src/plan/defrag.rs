@@ -1,0 +1,175 @@
+//! Defragmentation. A member answers nothing meanwhile, so the record gives the turn to one at a time.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::{Timestamp, civil::Time, tz::TimeZone};
+
+use super::alarms::{quota_is_full, roomy_below};
+use super::memory::Condition;
+use super::situation::Situation;
+use super::{Action, Change, MAX_VOTERS, PASS, Probe, Rule, Task, Wait, act, wait};
+use crate::cluster::{Cluster, Id, Member, Record, Role};
+
+/// A turn that lasts longer is taken away, and its member judged like any other.
+pub(super) const LONGEST_TURN: Duration = Duration::from_secs(30 * 60);
+/// A busy cluster frees pages with each compaction, and would have its watches dropped as often.
+const REST: Duration = Duration::from_secs(6 * 3600);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+/// A time of day in UTC, which may run over midnight.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Window {
+    pub from: Time,
+    pub to: Time,
+}
+
+impl Window {
+    fn holds(self, time: Timestamp) -> bool {
+        let time = TimeZone::UTC.to_datetime(time).time();
+        if self.from < self.to { self.from <= time && time < self.to } else { self.from <= time || time < self.to }
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.from.strftime("%H:%M"), self.to.strftime("%H:%M"))
+    }
+}
+
+/// This node's last defragmentation.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Defragmented {
+    pub at: Duration,
+    /// The database's size, and what was in use, as first seen afterwards.
+    pub sizes: Option<(i64, i64)>,
+    /// How many in a row were made while the quota stayed full.
+    pub in_vain: u32,
+}
+
+fn has_much_to_free(now: &Situation, probe: &Probe) -> bool {
+    let (free, threshold) = (probe.database_size - probe.database_in_use, now.settings.upkeep.defrag_threshold);
+    threshold > 0 && free.unsigned_abs() >= threshold && free >= probe.database_size / 3
+}
+
+fn blocks_writes(now: &Situation, probe: &Probe) -> bool {
+    quota_is_full(now) && probe.database_size >= roomy_below(now)
+}
+
+fn is_due(now: &Situation) -> bool {
+    let Some(own) = now.own_probe().filter(|_| now.settings.defrag_is_safe) else { return false };
+    let last = now.memory.defragmented;
+    let has_rested = |pause: Duration| last.is_none_or(|last| last.at + pause <= now.seen.uptime);
+    if !blocks_writes(now, own) {
+        let is_in_window = now.settings.upkeep.defrag_window.is_none_or(|window| window.holds(now.seen.time));
+        return has_much_to_free(now, own) && is_in_window && has_rested(REST);
+    }
+    // etcd counts a page as free only at its next write, and there is none while the quota is full. So any change to
+    // the file may have freed enough, and is worth a try, though ever more seldom.
+    let has_changed =
+        last.is_none_or(|last| last.sizes.is_some_and(|it| it != (own.database_size, own.database_in_use)));
+    let pause = Duration::from_secs(2 << last.map_or(0, |last| last.in_vain).min(10)).min(LONGEST_PAUSE);
+    let is_sure = own.database_in_use < roomy_below(now) / 10 * 9;
+    let compaction_had_its_turn = now.memory.held(&Condition::QuotaFull) >= Duration::from_secs(2);
+    has_changed && (is_sure || has_rested(pause) && compaction_had_its_turn)
+}
+
+fn is_calm(now: &Situation, record: &Record, cluster: &Cluster) -> bool {
+    let is_sound = |member: &Member| {
+        member.role == Role::Voter
+            && now.is_healthy(member.id)
+            && !cluster.is_lost(member)
+            && !cluster.corrupt.contains(&member.id)
+    };
+    // A full quota has stopped the writes already, and must not wait for an instance that may never come.
+    let is_whole = now.seen.fleet.as_ref().is_ok_and(|fleet| cluster.members.len() >= fleet.desired.min(MAX_VOTERS));
+    cluster.members.iter().all(is_sound)
+        && (is_whole || quota_is_full(now))
+        && cluster.joiner.is_none()
+        && record.restore.is_none()
+        && !record.paused
+        && !now.is_leaving()
+}
+
+pub(super) fn conditions(now: &Situation, record: &Record, cluster: &Cluster) -> impl Iterator<Item = Condition> {
+    let wants_the_turn = cluster.defragmenting.is_none() && is_due(now) && is_calm(now, record, cluster);
+    [
+        (quota_is_full(now), Condition::QuotaFull),
+        (wants_the_turn, Condition::WantsDefrag),
+        (now.has_defrag_turn(), Condition::Draining),
+    ]
+    .into_iter()
+    .filter_map(|(holds, condition)| holds.then_some(condition))
+}
+
+pub(super) fn tend(now: &Situation, record: &Record, cluster: &Cluster) -> Rule {
+    let hand = |text: String, turn: Option<Id>| now.swap_members(record, text, |cluster| cluster.defragmenting = turn);
+    let (own, name) = (now.own_member(cluster).map(|member| member.id), &now.seen.me.name);
+    let may_go = is_due(now)
+        && is_calm(now, record, cluster)
+        && now.memory.backing_off(Task::Defragment.label(), LONGEST_PAUSE).is_none();
+    match cluster.defragmenting {
+        Some(_) if now.seen.task == Some(Task::Defragment) => wait(Wait::Busy(Task::Defragment)),
+        Some(id) if Some(id) == own && may_go => take_turn(now, cluster),
+        Some(id) if Some(id) == own => {
+            let size = now.own_probe().map(|probe| bytesize::ByteSize(probe.database_size.unsigned_abs()));
+            hand(
+                format!(
+                    "{name} is back in service{}",
+                    size.map(|size| format!(", with a database of {size}")).unwrap_or_default()
+                ),
+                None,
+            )
+        }
+        Some(id) => {
+            let has_gone = cluster.member(id).is_none_or(|member| cluster.is_lost(member));
+            let is_overdue = now.memory.held(&Condition::RecordAt(record.sequence)) >= LONGEST_TURN;
+            if now.leads() && (has_gone || is_overdue) {
+                hand(format!("{id} has not finished defragmenting"), None)
+            } else {
+                PASS
+            }
+        }
+        None if may_go && now.seen.task.is_none() && now.is_serving() && !gives_way(now, cluster) => {
+            hand(format!("{name} leaves service to be defragmented"), own)
+        }
+        None => PASS,
+    }
+}
+
+/// The leader goes last. A follower that seems to need it takes the turn at its next look, unless it will not at all.
+fn gives_way(now: &Situation, cluster: &Cluster) -> bool {
+    let followers = cluster.members.iter().filter(|member| Some(member.id) != now.seen.running);
+    let mut probes = followers.filter_map(|member| now.seen.probes.get(&member.id));
+    now.leads()
+        && probes.any(|probe| has_much_to_free(now, probe) || blocks_writes(now, probe))
+        && now.memory.held(&Condition::WantsDefrag) < 2 * now.settings.check_interval + Duration::from_secs(3)
+}
+
+fn take_turn(now: &Situation, cluster: &Cluster) -> Rule {
+    let heir = cluster.members.iter().find(|member| Some(member.id) != now.seen.running);
+    if let Some(heir) = heir.filter(|_| now.leads()) {
+        return act(Action::Ask(now.seen.me.endpoint.clone(), Change::MoveLeader(heir.id)));
+    }
+    // Clients have nowhere else to go, or wait for writes that only this brings back.
+    let drain = if heir.is_none() || quota_is_full(now) { Duration::ZERO } else { now.settings.upkeep.defrag_drain };
+    if now.memory.held(&Condition::Draining) < drain {
+        return wait(Wait::Draining);
+    }
+    act(Action::Begin(Task::Defragment))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_may_run_over_midnight() {
+        let open = |from: i8, to: i8| -> Vec<i64> {
+            let window = Window { from: Time::constant(from, 0, 0, 0), to: Time::constant(to, 0, 0, 0) };
+            (0..24).filter(|hour| window.holds(Timestamp::from_second(hour * 3600).unwrap())).collect()
+        };
+        assert_eq!(open(2, 4), [2, 3]);
+        assert_eq!(open(23, 1), [0, 23]);
+    }
+}
