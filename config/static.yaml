@@ -47,7 +47,14 @@ snapshot:
   # endpoint: https://s3.orders.example:9000
   # path-style: true
   interval: 30m
+  # Every write goes to the journal within this time, and any moment within the ttl can be restored.
+  journal-interval: 1s
   ttl: 24h
+  keep: {daily: 7, weekly: 4}
+
+upkeep:
+  # A member's watches are dropped when it is defragmented. In UTC.
+  defrag-window: "02:00-04:00"
 
 recovery:
   # Nothing proves that a fixed host is gone for good. If one is, say so with `etcd-warden recover --gone NAME`.

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 
-use super::restore::prepare;
+use super::restore::restore;
 use super::{Damaged, damaged};
 use crate::cluster::{Backup, DrillName, DrillReport, Generation, Id, Seat, Verdict, segment};
 use crate::etcd::{Client, KeyHash, PrivateEtcd, Programs, Startup};
@@ -81,8 +81,7 @@ impl Drill<'_> {
     /// None: no hash that is comparable with `live` can be had.
     async fn restore_and_hash(&self, backup: &Backup, live: Option<KeyHash>) -> Result<Option<KeyHash>> {
         let (data_dir, trial) = (self.scratch.join("drill"), Generation { number: Generation::IMPORTED, id: Id(0) });
-        let database = prepare(self.programs, self.ledger, backup, self.scratch).await?;
-        self.programs.restore(&database, &data_dir, self.by, trial, None).await?;
+        restore(self.programs, (self.ledger, backup), (self.by, trial), None, &data_dir).await?;
         let etcd = match PrivateEtcd::start(self.programs, &data_dir, Startup::Founder(self.by, trial)).await? {
             Ok(etcd) => etcd,
             Err(ending) if ending.may_be_the_data() => return Err(damaged(ending)),

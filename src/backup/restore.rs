@@ -47,15 +47,31 @@ pub(super) async fn assemble(ledger: &Ledger, backup: &Backup, scratch: &Path) -
     journal::replay(ledger, backup, &database).await.map(|()| database)
 }
 
-/// That, checked page by page, with room for `etcdutl` to restore it.
-pub(super) async fn prepare(programs: &Programs, ledger: &Ledger, backup: &Backup, scratch: &Path) -> Result<PathBuf> {
+/// Makes `data_dir` a one-member cluster out of the backup. With `first_revision`, it starts there, compacted.
+pub(super) async fn restore(
+    programs: &Programs,
+    (ledger, backup): (&Ledger, &Backup),
+    (founder, generation): (&Seat, Generation),
+    first_revision: Option<i64>,
+    data_dir: &Path,
+) -> Result<()> {
+    let (started, scratch) = (Instant::now(), data_dir.parent().unwrap_or(data_dir));
     let database = assemble(ledger, backup, scratch).await?;
     require_room(scratch, database.metadata()?.len() + NEW_LOG_SIZE)?;
+    let last_key_revision = facts_of(&database).await?.last_key_revision;
+    let bump = first_revision.map(|first| first.saturating_sub(last_key_revision).max(1));
     // The checksums show only that the file is what was uploaded, not that it was sound then.
-    if let Some(damage) = programs.find_damage(&database).await? {
-        bail!(Damaged(format!("cannot use the snapshot {}: {damage}", backup.snapshot)));
-    }
-    Ok(database)
+    let check = async {
+        match programs.find_damage(&database).await? {
+            Some(damage) => bail!(Damaged(format!("cannot use the snapshot {}: {damage}", backup.snapshot))),
+            None => Ok(()),
+        }
+    };
+    // Damage ends both at once, and is the better reason if etcdutl has failed too.
+    let copy = async { Ok(programs.restore(&database, data_dir, founder, generation, bump).await) };
+    tokio::try_join!(check, copy)?.1?;
+    tracing::debug!("restored the data directory in {:.3}s", started.elapsed().as_secs_f64());
+    Ok(tokio::fs::remove_file(database).await?)
 }
 
 /// What etcd allocates for the log of a new data directory.
@@ -91,7 +107,10 @@ impl Builder<'_> {
     pub async fn build(&self, source: Option<(&Ledger, &Backup)>) -> Result<(PathBuf, OwnData)> {
         let data_dir = self.scratch.join("founder");
         match source {
-            Some((ledger, backup)) => self.restore(ledger, backup, &data_dir).await?,
+            Some(source) => {
+                restore(self.programs, source, (self.founder, self.generation), Some(self.first_revision), &data_dir)
+                    .await?
+            }
             None => create_dir(&data_dir, 0o700)?,
         }
         let started =
@@ -133,14 +152,5 @@ impl Builder<'_> {
         }
         etcd.compact(self.first_revision).await?;
         etcd.defragment().await
-    }
-
-    async fn restore(&self, ledger: &Ledger, backup: &Backup, data_dir: &Path) -> Result<()> {
-        let started = Instant::now();
-        let database = prepare(self.programs, ledger, backup, self.scratch).await?;
-        let bump = self.first_revision.saturating_sub(facts_of(&database).await?.last_key_revision).max(1);
-        self.programs.restore(&database, data_dir, self.founder, self.generation, Some(bump)).await?;
-        tracing::debug!("restored the data directory in {:.3}s", started.elapsed().as_secs_f64());
-        Ok(())
     }
 }

@@ -70,6 +70,9 @@ impl PrivateEtcd {
                 format!("--initial-advertise-peer-urls={}", peer_url(&seat.endpoint)),
                 format!("--initial-cluster={}={}", seat.name, peer_url(&seat.endpoint)),
                 format!("--initial-cluster-token={generation}"),
+                // Even alone, it waits up to one election timeout before it leads.
+                "--heartbeat-interval=20".to_owned(),
+                "--election-timeout=200".to_owned(),
             ]),
             // On a learner etcd panics after it has applied the log, so each entry goes to the file at once.
             Startup::Copy => command.args(["--force-new-cluster", "--unsafe-no-fsync", "--backend-batch-limit=1"]),

@@ -99,7 +99,7 @@ impl Programs {
         Ok(())
     }
 
-    /// Makes `data_dir` a one-member cluster out of a database that has been checked, and deletes that. With `bump`,
+    /// Makes `data_dir` a one-member cluster out of a database whose hash has been checked. With `bump`,
     /// the revision is raised by as much, and compacted.
     pub async fn restore(
         &self,
@@ -121,7 +121,7 @@ impl Programs {
         restore.args(bump.iter().flat_map(|bump| [format!("--bump-revision={bump}"), "--mark-compacted".to_owned()]));
         let output = output(&mut restore, SLOW).await?;
         ensure!(output.status.success(), "etcdutl cannot restore the snapshot: {}", complaint(&output));
-        Ok(tokio::fs::remove_file(snapshot).await?)
+        Ok(())
     }
 
     /// Walks every page of a database, and returns what is wrong with it.

@@ -22,6 +22,7 @@ pub struct Metrics {
     reachable: IntGaugeVec,
     pub backups: BackupMetrics,
     certificates: IntGaugeVec,
+    renewal: IntGaugeVec,
     actions: IntCounterVec,
     pub etcd_exits: IntCounter,
     etcd_starts: IntCounter,
@@ -82,6 +83,11 @@ impl Metrics {
                 "certificate_expiry_timestamp_seconds",
                 "When a certificate that is in use ends.",
                 &["purpose", "subject"],
+            )?,
+            renewal: gauges(
+                "certificate_renew_by_timestamp_seconds",
+                "When the first of them needs a person.",
+                &["purpose"],
             )?,
             actions: registered(&registry, actions)?,
             etcd_exits: counter("etcd_exits_total", "Times that etcd ended without being told to.")?,
@@ -167,7 +173,9 @@ impl Metrics {
     /// Of certificates with one purpose and subject, the first to end counts.
     pub fn note_certificates(&self, expiries: &[Expiry]) {
         let mut ends = BTreeMap::new();
-        for Expiry { purpose, subject, time } in expiries {
+        for Expiry { purpose, subject, time, .. } in expiries {
+            let first = expiries.iter().filter(|other| other.purpose == *purpose).map(|other| other.renew_by).min();
+            self.renewal.with_label_values(&[purpose]).set(first.map_or(0, |first| first.as_second()));
             let end = ends.entry([*purpose, subject.as_str()]).or_insert(*time);
             *end = (*end).min(*time);
         }

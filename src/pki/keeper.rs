@@ -30,6 +30,8 @@ pub struct Expiry {
     pub purpose: &'static str,
     pub subject: String,
     pub time: Timestamp,
+    /// From when on it is a problem that it has not been replaced.
+    pub renew_by: Timestamp,
 }
 
 impl Keeper {
@@ -145,7 +147,14 @@ impl Keeper {
 }
 
 fn expiry(purpose: &'static str, certificate: &Certificate) -> Expiry {
-    Expiry { purpose, subject: certificate.subject.clone(), time: certificate.not_after }
+    let Certificate { subject, not_before, not_after, .. } = certificate;
+    let notice = (not_after.duration_since(*not_before) / 10).min(LONGEST_NOTICE);
+    Expiry {
+        purpose,
+        subject: subject.clone(),
+        time: *not_after,
+        renew_by: not_after.checked_sub(notice).unwrap_or(*not_after),
+    }
 }
 
 #[derive(Default)]
@@ -156,13 +165,13 @@ struct Survey {
 
 impl Survey {
     fn note(&mut self, purpose: &'static str, certificates: &[Certificate], file: &Path) {
-        for certificate @ Certificate { subject, not_before, not_after, .. } in certificates {
-            self.expiries.push(expiry(purpose, certificate));
-            let notice = (not_after.duration_since(*not_before) / 10).min(LONGEST_NOTICE);
-            if not_after.duration_since(Timestamp::now()) < notice {
-                let file = file.display();
-                self.problems.push(format!("the certificate of {subject} in {file} ends at {not_after}; replace it"));
+        for certificate in certificates {
+            let found = expiry(purpose, certificate);
+            if Timestamp::now() > found.renew_by {
+                let (subject, file, end) = (&found.subject, file.display(), found.time);
+                self.problems.push(format!("the certificate of {subject} in {file} ends at {end}; replace it"));
             }
+            self.expiries.push(found);
         }
     }
 

@@ -221,6 +221,7 @@ impl Supervisor {
             tokio::select! {
                 () = tokio::time::sleep(fleet::jittered(pause)) => resting = restful,
                 () = self.observer.fleet.changed() => {}
+                () = observe::stirring(&self.node, &seen), if restful => {}
                 event = self.sources.next() => self.handle(event)?,
             }
         }

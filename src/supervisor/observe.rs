@@ -1,6 +1,6 @@
 //! Gathers an observation, in the order that `plan::Observation` prescribes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,7 @@ const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
 const JOURNAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Listing the store is what costs money, so a healthy node does it only on every so many turns.
 const GLANCES_PER_LOOK: u32 = 12;
+const STIR_CHECK: Duration = Duration::from_millis(250);
 
 pub struct Look {
     pub running: Option<Id>,
@@ -194,6 +195,21 @@ impl Observer {
         let (view, version) = fact(limit, &ledger.store, read).await?;
         self.listed = Some(view.clone());
         Ok((view, version))
+    }
+}
+
+/// Returns once our etcd has another leader or other alarms than it had. Asking it costs nothing, unlike a look.
+pub(super) async fn stirring(node: &Node, seen: &Observation) {
+    let Some(before) = seen.running.and_then(|member| seen.probes.get(&member)) else {
+        return std::future::pending().await;
+    };
+    let alarms = |probe: &Probe| probe.alarms.iter().copied().collect::<BTreeSet<_>>();
+    loop {
+        tokio::time::sleep(STIR_CHECK).await;
+        let status = async { node.dialer.client(&seen.me.endpoint).await?.status().await };
+        if !status.await.is_ok_and(|now| now.probe.leader == before.leader && alarms(&now.probe) == alarms(before)) {
+            return;
+        }
     }
 }
 

@@ -24,7 +24,7 @@ const WORDS: [&str; 16] = [
     "lastTransitionTime",
 ];
 
-/// JSON of 1 to 4 KB. Words, numbers and random ids make it shrink to about a quarter, as Kubernetes' objects do.
+/// JSON of 1 to 4 KB. It is made of words, numbers and random ids, and compresses to about a seventh.
 pub fn document(random: &mut Rng) -> String {
     let (size, mut text) = (random.usize(1000..4000), String::from("{"));
     while text.len() < size {

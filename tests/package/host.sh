@@ -55,6 +55,7 @@ expect_installed() {
   prints etcd-warden id --group --name etcd-warden
   prints "root:root 755" stat --format '%U:%G %a' "$1/bin/etcd-warden"
   for file in man/man1/etcd-warden{,-run,-restore}.1.gz etcd-warden/examples/{aws,static}.yaml doc/etcd-warden/install.md \
+    etcd-warden/monitoring/alerts.yaml \
     bash-completion/completions/etcd-warden "$2/_etcd-warden" fish/vendor_completions.d/etcd-warden.fish; do
     expect test -s "$1/share/$file"
     prints "root:root 644" stat --format '%U:%G %a' "$1/share/$file"

@@ -209,16 +209,16 @@ async fn a_full_quota_restarts_nothing_and_its_alarm_does_not_survive_a_restore(
     let (mut etcd, pid) = (node.etcd().await, node.etcd_pid().await);
     until("the quota is full", async || etcd.put("key", vec![b'x'; 500_000], None).await.is_err()).await;
     assert_eq!(etcd.alarm(AlarmAction::Get, AlarmType::None, None).await.unwrap().alarms().len(), 1);
-    throughout(Duration::from_secs(3), "etcd is left alone", async || {
-        node.is_ready().await && node.etcd_pid().await == pid
-    })
-    .await;
+    node.reaches("quota-full").await;
+    throughout(Duration::from_secs(3), "etcd keeps running", async || node.etcd_pid().await == pid).await;
+    until("it is ready, whatever it has tried", async || node.is_ready().await).await;
 
     stop(&site.nodes).await;
     site.settings = json!({});
     site.wipe_and_restart(&site.nodes).await;
     site.recovered_to(2).await;
     node.etcd().await.put("key", "fits again", None).await.unwrap();
+    assert_eq!(node.metric(r#"warden_actions_total{action="disarm",outcome="done"}"#).await, 0);
 }
 
 #[tokio::test]

@@ -73,7 +73,7 @@ async fn a_backup_that_differs_from_the_cluster_fails() {
     let site = Site::running(Platform::Static, 1).await;
     site.put("key", "the true value").await;
     stop(&site.nodes).await;
-    site.nodes[0].corrupt_value(b"the true value");
+    assert!(site.nodes[0].corrupt_value(b"the true value"));
     site.start_all();
     eventually("it serves", async || site.value("key").await).await;
     site.cli(&["snapshot", "verify"]).await.failed(1, "differs from the cluster");

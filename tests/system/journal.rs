@@ -258,7 +258,12 @@ async fn a_revision_too_large_for_a_segment_is_left_to_a_snapshot() {
 
 #[tokio::test]
 async fn a_replay_that_outgrows_the_quota_is_compacted_before_it_serves() {
-    let site = Site::running_with(Platform::Static, 1, json!({"etcd": {"backend-quota": "8MiB"}})).await;
+    let site = Site::running_with(
+        Platform::Static,
+        1,
+        json!({"etcd": {"backend-quota": "8MiB"}, "upkeep": {"defrag-threshold": 0}}),
+    )
+    .await;
     let value = "x".repeat(500_000);
     for _ in 0..6 {
         let mut revision = 0;

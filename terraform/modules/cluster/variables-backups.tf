@@ -11,7 +11,7 @@ variable "eco_snapshot_interval" {
 }
 
 variable "eco_snapshot_ttl" {
-  description = "How long snapshots are kept. The two newest always are."
+  description = "How far back any moment can be restored. The two newest snapshots are always kept."
   type        = string
   default     = "24h"
   nullable    = false

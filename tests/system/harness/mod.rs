@@ -11,6 +11,7 @@ pub mod plain;
 pub mod s3_proxy;
 pub mod site;
 pub mod tools;
+pub mod versions;
 
 use std::time::{Duration, Instant};
 

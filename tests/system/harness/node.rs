@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -175,14 +176,13 @@ impl Node {
         value_in(&fetch(&format!("http://{}:2381/metrics", self.address)).await.unwrap().1, series)
     }
 
-    /// Changes a value in the stopped member's database, as a bad disk would.
-    pub fn corrupt_value(&self, value: &[u8]) {
+    /// Changes a value in the member's database, as a bad disk would. Returns whether it was there.
+    pub fn corrupt_value(&self, value: &[u8]) -> bool {
         let path = self.data_dir().join("member/snap/db");
-        let mut bytes = fs::read(&path).unwrap();
+        let (bytes, file) = (fs::read(&path).unwrap(), File::options().write(true).open(path).unwrap());
         let places: Vec<usize> = (0..bytes.len()).filter(|at| bytes[*at..].starts_with(value)).collect();
-        assert!(self.pid().is_none() && !places.is_empty());
-        places.into_iter().for_each(|at| bytes[at] ^= 0x20);
-        fs::write(path, bytes).unwrap();
+        places.iter().for_each(|at| file.write_all_at(&[bytes[*at] ^ 0x20], *at as u64).unwrap());
+        !places.is_empty()
     }
 
     /// Waits until `/status` names this step, and returns the reason.

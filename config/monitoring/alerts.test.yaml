@@ -1,0 +1,264 @@
+# promtool test rules alerts.test.yaml
+# In each case the deployment `bad` must raise the alert after two hours, and `good` must not.
+
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: WardenDown
+    interval: 1m
+    input_series:
+      - {series: 'up{job="etcd-warden",cluster="bad",instance="a"}', values: 0x150}
+      - {series: 'up{job="etcd-warden",cluster="good",instance="a"}', values: 1x150}
+    alert_rule_test:
+      - alertname: WardenDown
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad, instance: a, job: etcd-warden}
+            exp_annotations:
+              summary: The supervisor cannot be scraped.
+              runbook: docs/runbook.md#a-supervisor-is-down
+
+  - name: WardenNoQuorum
+    interval: 1m
+    input_series:
+      - {series: 'warden_serving{cluster="bad",instance="a"}', values: 0x150}
+      - {series: 'warden_serving{cluster="good",instance="a"}', values: 0x150}
+      - {series: 'warden_serving{cluster="good",instance="b"}', values: 1x150}
+    alert_rule_test:
+      - alertname: WardenNoQuorum
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: bad}
+            exp_annotations:
+              summary: No member is known to serve.
+              runbook: docs/runbook.md#there-is-no-quorum
+
+  - name: WardenDegraded
+    interval: 1m
+    input_series:
+      - {series: 'warden_members{state="voter",cluster="bad",instance="a"}', values: 2x150}
+      - {series: 'warden_desired_members{cluster="bad",instance="a"}', values: 3x150}
+      - {series: 'warden_members{state="voter",cluster="good",instance="a"}', values: 7x150}
+      - {series: 'warden_desired_members{cluster="good",instance="a"}', values: 9x150}
+    alert_rule_test:
+      - alertname: WardenDegraded
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad}
+            exp_annotations:
+              summary: There are fewer healthy voters than desired.
+              runbook: docs/runbook.md#the-cluster-is-degraded
+
+  - name: WardenEtcdRestarting
+    interval: 1m
+    input_series:
+      - {series: 'warden_etcd_exits_total{cluster="bad",instance="a"}', values: 0+1x150}
+      - {series: 'warden_etcd_exits_total{cluster="good",instance="a"}', values: 0x110 1x40}
+    alert_rule_test:
+      - alertname: WardenEtcdRestarting
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad, instance: a}
+            exp_annotations:
+              summary: etcd keeps ending by itself.
+              runbook: docs/runbook.md#etcd-keeps-ending
+
+  - name: WardenRecovered
+    interval: 1m
+    input_series:
+      - {series: 'warden_generation{cluster="bad",instance="a"}', values: 2x150}
+      - {series: 'warden_generation_formed_timestamp_seconds{cluster="bad",instance="a"}', values: 7000x150}
+      - {series: 'warden_generation{cluster="good",instance="a"}', values: 2x150}
+      - {series: 'warden_generation_formed_timestamp_seconds{cluster="good",instance="a"}', values: 60x150}
+    alert_rule_test:
+      - alertname: WardenRecovered
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad}
+            exp_annotations:
+              summary: The cluster was rebuilt from a backup within the last hour.
+              runbook: docs/runbook.md#the-cluster-was-rebuilt
+
+  - name: WardenQuorumInOneZone
+    interval: 1m
+    input_series:
+      - {series: 'warden_quorum_in_one_zone{cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_quorum_in_one_zone{cluster="good",instance="a"}', values: 0x110 1x40}
+    alert_rule_test:
+      - alertname: WardenQuorumInOneZone
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad}
+            exp_annotations:
+              summary: The loss of one zone would cost the quorum.
+              runbook: docs/runbook.md#the-quorum-sits-in-one-zone
+
+  - name: WardenBackupBehind
+    interval: 1m
+    input_series:
+      - {series: 'warden_backup_lag_seconds{cluster="bad",instance="a"}', values: 0+60x150}
+      - {series: 'warden_backup_expected_lag_seconds{cluster="bad",instance="a"}', values: 0x150}
+      - {series: 'warden_backup_lag_seconds{cluster="good",instance="a"}', values: 1700x150}
+      - {series: 'warden_backup_expected_lag_seconds{cluster="good",instance="a"}', values: 1800x150}
+    alert_rule_test:
+      - alertname: WardenBackupBehind
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: bad}
+            exp_annotations:
+              summary: Acknowledged writes are not reaching the store.
+              runbook: docs/runbook.md#backups-are-behind
+
+  - name: WardenDrillFailed
+    interval: 1m
+    input_series:
+      - {series: 'warden_drill_result{result="failed",cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_drill_result{result="failed",cluster="good",instance="a"}', values: 0x150}
+      - {series: 'warden_drill_result{result="matched",cluster="good",instance="a"}', values: 1x150}
+    alert_rule_test:
+      - alertname: WardenDrillFailed
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: bad}
+            exp_annotations:
+              summary: The last restore drill has failed.
+              runbook: docs/runbook.md#a-drill-has-failed
+
+  - name: WardenDrillOverdue
+    interval: 1m
+    input_series:
+      - {series: 'warden_drill_timestamp_seconds{cluster="bad",instance="a"}', values: 0x150}
+      - {series: 'warden_generation_formed_timestamp_seconds{cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_drill_interval_seconds{cluster="bad",instance="a"}', values: 600x150}
+      - {series: 'warden_drill_timestamp_seconds{cluster="good",instance="a"}', values: 1+60x150}
+      - {series: 'warden_generation_formed_timestamp_seconds{cluster="good",instance="a"}', values: 1x150}
+      - {series: 'warden_drill_interval_seconds{cluster="good",instance="a"}', values: 600x150}
+    alert_rule_test:
+      - alertname: WardenDrillOverdue
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad}
+            exp_annotations:
+              summary: No restore drill has been held for twice its interval.
+              runbook: docs/runbook.md#no-drill-is-held
+
+  - name: WardenQuotaNearlyFull
+    interval: 1m
+    input_series:
+      - {series: 'warden_database_bytes{part="used",cluster="bad",instance="a"}', values: 90x150}
+      - {series: 'warden_database_quota_bytes{cluster="bad",instance="a"}', values: 100x150}
+      - {series: 'warden_database_bytes{part="used",cluster="good",instance="a"}', values: 10x150}
+      - {series: 'warden_database_bytes{part="free",cluster="good",instance="a"}', values: 85x150}
+      - {series: 'warden_database_quota_bytes{cluster="good",instance="a"}', values: 100x150}
+    alert_rule_test:
+      - alertname: WardenQuotaNearlyFull
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad}
+            exp_annotations:
+              summary: More than 80 % of the quota is in use.
+              runbook: docs/runbook.md#the-quota-is-full
+
+  - name: WardenQuotaFull
+    interval: 1m
+    input_series:
+      - {series: 'warden_alarm{kind="NOSPACE",cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_serving{cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_alarm{kind="NOSPACE",cluster="good",instance="a"}', values: 1x150}
+      - {series: 'warden_serving{cluster="good",instance="a"}', values: 0x150}
+    alert_rule_test:
+      - alertname: WardenQuotaFull
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: bad}
+            exp_annotations:
+              summary: The quota is full, and etcd refuses writes.
+              runbook: docs/runbook.md#the-quota-is-full
+
+  - name: WardenCorruption
+    interval: 1m
+    input_series:
+      - {series: 'warden_step{step="members-disagree",cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_alarm{kind="CORRUPT",cluster="good",instance="a"}', values: 0x150}
+      - {series: 'warden_serving{cluster="good",instance="a"}', values: 1x150}
+      - {series: 'warden_step{step="healthy",cluster="good",instance="a"}', values: 1x150}
+    alert_rule_test:
+      - alertname: WardenCorruption
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: bad}
+            exp_annotations:
+              summary: The members' data differ, and that has not been mended.
+              runbook: docs/runbook.md#members-disagree
+
+  - name: WardenVersionMismatch
+    interval: 1m
+    input_series:
+      - {series: 'warden_step{step="version-mismatch",cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_step{step="healthy",cluster="good",instance="a"}', values: 1x150}
+    alert_rule_test:
+      - alertname: WardenVersionMismatch
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad, instance: a}
+            exp_annotations:
+              summary: This node's etcd cannot run beside the others.
+              runbook: docs/runbook.md#upgrade-etcd
+
+  - name: WardenDependencyDown
+    interval: 1m
+    input_series:
+      - {series: 'warden_dependency_up{dependency="store",cluster="bad",instance="a"}', values: 0x150}
+      - {series: 'warden_dependency_up{dependency="cloud",cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_dependency_up{dependency="store",cluster="good",instance="a"}', values: 1x115 0x35}
+    alert_rule_test:
+      - alertname: WardenDependencyDown
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad, instance: a}
+            exp_annotations:
+              summary: The store or the cloud API cannot be reached.
+              runbook: docs/runbook.md#the-store-or-the-cloud-is-down
+
+  - name: WardenCertificateEnding
+    interval: 1m
+    input_series:
+      - {series: 'warden_certificate_renew_by_timestamp_seconds{purpose="server",cluster="bad",instance="a"}', values: 600x150}
+      - {series: 'warden_certificate_renew_by_timestamp_seconds{purpose="server",cluster="good",instance="a"}', values: 90000x150}
+    alert_rule_test:
+      - alertname: WardenCertificateEnding
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad, instance: a}
+            exp_annotations:
+              summary: A certificate is near its end, and has not been renewed.
+              runbook: docs/runbook.md#a-certificate-ends-soon
+
+  - name: WardenProblem
+    interval: 1m
+    input_series:
+      - {series: 'warden_problems{cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_problems{cluster="good",instance="a"}', values: 0x110 1x40}
+    alert_rule_test:
+      - alertname: WardenProblem
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad, instance: a}
+            exp_annotations:
+              summary: The supervisor reports a problem that lasts.
+              runbook: docs/runbook.md#a-supervisor-reports-a-problem
+
+  - name: WardenPaused
+    interval: 1m
+    input_series:
+      - {series: 'warden_paused{cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_paused{cluster="good",instance="a"}', values: 0x100 1x50}
+    alert_rule_test:
+      - alertname: WardenPaused
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: bad}
+            exp_annotations:
+              summary: The deployment is paused, so nothing heals.
+              runbook: docs/runbook.md#maintenance

@@ -1,0 +1,112 @@
+//! A member whose data has changed under it, though etcd runs on it without complaint.
+
+use std::time::Duration;
+
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
+use serde_json::json;
+
+use crate::harness::node::stop;
+use crate::harness::objects::files_in;
+use crate::harness::versions::etcd_minor;
+use crate::harness::{Clients, Node, Platform, Site, assert_contains, throughout, until};
+
+const TRUE_VALUE: &str = "the true value";
+
+/// etcd maps its file, so it serves what is written there.
+async fn corrupt(site: &Site, node: &Node) -> serde_json::Value {
+    let id = node.status().await["member_id"].clone();
+    let is_served_wrong = async || {
+        node.corrupt_value(TRUE_VALUE.as_bytes());
+        let found = node.etcd().await.get("key", None).await;
+        found.is_ok_and(|found| found.kvs()[0].value() != TRUE_VALUE.as_bytes())
+            || site.history().await.contains("disagrees")
+    };
+    until("the member serves another value", is_served_wrong).await;
+    id
+}
+
+async fn assert_rebuilt(site: &Site, node: &Node, old_id: &serde_json::Value) {
+    until("it has a new id", async || {
+        Some(&node.status().await["member_id"]).filter(|id| id.is_string()).is_some_and(|id| id != old_id)
+    })
+    .await;
+    assert_eq!(site.healthy().await.generation, 1);
+    site.assert_members_agree().await;
+    assert_eq!(site.history().await.matches("disagrees with the majority").count(), 1);
+    assert!(files_in(&node.data_dir().join("warden/kept")).iter().any(|file| file.ends_with("snap/db")));
+    assert_eq!(node.etcd().await.get("key", None).await.unwrap().kvs()[0].value_str().unwrap(), TRUE_VALUE);
+}
+
+#[tokio::test]
+async fn a_corrupt_member_is_found_as_it_starts_and_keeps_no_sound_one_from_starting() {
+    let site = Site::running(Platform::Static, 3).await;
+    site.put("key", TRUE_VALUE).await;
+    site.assert_members_agree().await;
+    let old_id = site.nodes[0].status().await["member_id"].clone();
+    stop(&site.nodes[1..2]).await;
+    stop(&site.nodes[..1]).await;
+    assert!(site.nodes[0].corrupt_value(TRUE_VALUE.as_bytes()));
+    site.start_all();
+    assert_rebuilt(&site, &site.nodes[0], &old_id).await;
+}
+
+#[tokio::test]
+async fn a_corrupt_leader_is_rebuilt_though_etcd_blames_a_follower_and_writes_go_on() {
+    let minor = etcd_minor().await;
+    let flag = if minor == 5 { "--experimental-corrupt-check-time=2s" } else { "--corrupt-check-time=2s" };
+    let site = Site::running_with(Platform::Secure, 3, json!({"etcd": {"extra-args": [flag]}})).await;
+    let (leader, clients) = (site.leader().await, Clients::start(&site));
+    site.put("key", TRUE_VALUE).await;
+    let old_id = corrupt(&site, &leader).await;
+    assert_rebuilt(&site, &leader, &old_id).await;
+    clients.assert_nothing_lost(&site).await;
+}
+
+#[tokio::test]
+async fn no_snapshot_is_taken_from_a_corrupt_leader() {
+    let site = Site::running(Platform::Static, 3).await;
+    let leader = site.leader().await;
+    site.put("key", TRUE_VALUE).await;
+    site.cli(&["pause"]).await.succeeded();
+    leader.reaches("paused").await;
+    let old_id = corrupt(&site, &leader).await;
+    let saved = site.cli(&["snapshot", "save"]).await;
+    assert_contains(&saved.stderr, &format!("{} disagrees with the majority", leader.name));
+    assert!(!saved.succeeded().contains(&format!("_{}.db", leader.name)));
+
+    // A new user brings the leader's snapshot forward, once its last comparison no longer stands.
+    let compared = async || leader.metric(r#"warden_actions_total{action="compare",outcome="done"}"#).await;
+    let before = compared().await;
+    throughout(Duration::from_secs(31), "the member stays", async || leader.is_ready().await).await;
+    let snapshots = site.snapshots().await.len();
+    leader.etcd().await.user_add("reader", "password", None).await.unwrap();
+    until("it compares", async || compared().await > before).await;
+    throughout(Duration::from_secs(3), "it takes none", async || site.snapshots().await.len() == snapshots).await;
+    site.cli(&["resume"]).await.succeeded();
+    assert_rebuilt(&site, &leader, &old_id).await;
+    until("a sound member takes it", async || site.snapshots().await.len() > snapshots).await;
+    assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "equals the cluster");
+}
+
+#[tokio::test]
+async fn a_false_alarm_is_lifted_and_without_a_majority_nobody_is_blamed() {
+    let site = Site::running(Platform::Static, 2).await;
+    let raise = async || {
+        let mut options = AlarmOptions::new();
+        options
+            .with_member(u64::from_str_radix(site.nodes[1].status().await["member_id"].as_str().unwrap(), 16).unwrap());
+        site.nodes[0].etcd().await.alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(options)).await.unwrap();
+    };
+    raise().await;
+    let revision = site.put("key", TRUE_VALUE).await;
+    site.backup_reaches(revision).await;
+    site.healthy().await;
+
+    corrupt(&site, &site.nodes[0]).await;
+    raise().await;
+    assert_contains(site.leader().await.reaches("members-disagree").await, "run `etcd-warden restore`");
+    site.cli(&["snapshot", "save"]).await.failed(1, "no majority agrees");
+    assert!(!site.history().await.contains("disagrees"));
+    site.cli(&["restore", "--revision", &revision.to_string(), "--yes"]).await.succeeded();
+    assert_eq!(site.value("key").await.unwrap(), TRUE_VALUE);
+}
