@@ -15,8 +15,8 @@ pub type Hashes = BTreeMap<Id, u32>;
 
 #[derive(Clone, Debug)]
 pub(super) struct Comparison {
-    /// Those that had been raised before it began.
-    pub alarms: BTreeSet<Alarm>,
+    /// Those that had been raised before it began. None once they have changed: the same alarm may be raised again.
+    pub alarms: Option<BTreeSet<Alarm>>,
     pub hashes: Hashes,
     pub at: Duration,
 }
@@ -50,12 +50,12 @@ fn voters(now: &Situation) -> BTreeSet<Id> {
     now.seen.quorum.iter().flat_map(|list| &list.members).filter(|it| !it.learner).map(|it| it.id).collect()
 }
 
-fn alarms(now: &Situation) -> BTreeSet<Alarm> {
+pub(super) fn alarms(now: &Situation) -> BTreeSet<Alarm> {
     now.alarms().filter(|alarm| alarm.kind == AlarmKind::Corrupt).collect()
 }
 
 fn agreement(now: &Situation) -> Option<Agreement> {
-    let comparison = now.memory.comparison.as_ref().filter(|comparison| comparison.alarms == alarms(now))?;
+    let comparison = now.memory.comparison.as_ref().filter(|comparison| comparison.alarms == Some(alarms(now)))?;
     Some(judge(&comparison.hashes, &voters(now)))
 }
 

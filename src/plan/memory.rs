@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::consistency::Comparison;
 use super::defrag::Defragmented;
 use super::situation::{Situation, Standing, age};
-use super::{Action, Fate, JournalEnd, Observation, Outcome, Settings, Step, Task};
+use super::{Action, Change, Fate, JournalEnd, Observation, Outcome, Settings, Step, Task};
 use crate::cluster::{Generation, Holding, Id, LocalState, Phase, Record, Rehearsal, Role, Snapshot, SnapshotName};
 
 /// A longer gap between two observations means that we were frozen or blind, and shows nothing about others.
@@ -120,6 +120,7 @@ impl Memory {
         };
         let held = situation.data().map(|data| data.member);
         let last_data = situation.data().map(|data| (data.generation, data.cluster, data.member));
+        let alarms = seen.quorum.as_ref().map(|_| super::consistency::alarms(&situation));
         let sizes = situation.own_probe().map(|probe| (probe.database_size, probe.database_in_use));
         let revision = situation.own_probe().map(|probe| probe.revision);
         if let Some((record, list)) = situation.trusted().zip(seen.quorum.as_ref()) {
@@ -143,6 +144,9 @@ impl Memory {
             (self.salvaged, self.data_damage, self.unsalvageable) = (false, None, None);
         }
         self.revision = revision.or(self.revision);
+        if let Some(last) = self.comparison.as_mut().filter(|last| alarms.is_some() && last.alarms != alarms) {
+            last.alarms = None;
+        }
         if let Some(last) = &mut self.defragmented {
             last.sizes = last.sizes.or(sizes);
             last.in_vain *= u32::from(seen.quorum.is_none() || self.timers.contains_key(&Condition::QuotaFull));
@@ -160,6 +164,7 @@ impl Memory {
     /// Takes note of how an action ended; for `Begin`, of how its task did.
     pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
         match (action, outcome) {
+            (Action::Ask(_, Change::Disarm(_)), _) => self.comparison.iter_mut().for_each(|last| last.alarms = None),
             (Action::Begin(Task::Snapshot(..)), Outcome::Done) => self.expiry_is_next = true,
             (Action::Begin(Task::Expire(..)), _) | (Action::Begin(Task::Verify(_)), Outcome::Failed(_)) => {
                 self.expiry_is_next = false
@@ -188,7 +193,7 @@ impl Memory {
             (Action::Begin(task @ Task::DeclareUsers { .. }), _) => self.declared = Some(task.clone()),
             (Action::Begin(Task::Compare(_, alarms)), _) => {
                 let hashes = if let Outcome::Compared(hashes) = outcome { hashes.clone() } else { BTreeMap::new() };
-                self.comparison = Some(Comparison { alarms: alarms.clone(), hashes, at: self.uptime });
+                self.comparison = Some(Comparison { alarms: Some(alarms.clone()), hashes, at: self.uptime });
             }
             (Action::Begin(Task::Compact(revision)), _) => self.compacted = Some((*revision, self.uptime)),
             (Action::Begin(Task::Defragment), _) => {

@@ -178,7 +178,7 @@ pub struct StoreView {
     pub record: Stored,
     /// The newest generation's copy of the record, unless it is garbled. Read only when `needs_evidence`.
     pub record_copy: Option<Record>,
-    /// Whether `history/` has entries. Read only when `needs_evidence`.
+    /// Whether `history/` or `journal/` has entries. Read only when `needs_evidence`.
     pub has_history: bool,
 }
 

@@ -148,7 +148,7 @@ impl World {
             }
             self.fence_the_moved();
             self.recover(&record, Some(Scope { moved_to, ..self.cloud.scope() }));
-        } else if self.someone_waits(|wait| matches!(wait, Wait::NothingToRestore(_))) {
+        } else if self.someone_waits(|wait| matches!(wait, Wait::NothingToRestore(_) | Wait::Disagreement)) {
             let committed = |name: &&SnapshotName| self.store.catalog.committed.contains(&name.generation);
             match self.store.sound.keys().rfind(committed).cloned().map(Backup::from) {
                 Some(backup) if record.restore.as_ref().is_some_and(|request| request.backup == backup) => {}

@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures::{StreamExt, stream};
 
 use super::Ledger;
-use crate::cluster::{Generation, SegmentName};
+use crate::cluster::{Generation, JOURNAL_PREFIX, SegmentName};
 
 const PAGE: usize = 1000;
 const DELETES_AT_ONCE: usize = 16;
@@ -36,6 +36,15 @@ impl Ledger {
 
     pub async fn all_segments(&self, generation: Generation, after: i64) -> Result<Vec<SegmentName>> {
         self.segments(generation, after, |_| false).await
+    }
+
+    pub(super) async fn has_segments(&self) -> Result<bool> {
+        Ok(self
+            .store
+            .list_after(JOURNAL_PREFIX, "", PAGE)
+            .await?
+            .iter()
+            .any(|key| SegmentName::from_key(key).is_some()))
     }
 
     /// Deletes the segments that hold nothing after `revision`.

@@ -97,7 +97,7 @@ impl Ledger {
         let (record, version) = self.record().await?;
         let mut view = StoreView { reports, catalog, record, record_copy: None, has_history: false };
         if view.needs_evidence() {
-            view.has_history = !self.history(1).await?.is_empty();
+            view.has_history = !self.history(1).await?.is_empty() || self.has_segments().await?;
             if let Some(generation) = view.catalog.newest_generation() {
                 view.record_copy = self.record_copy(generation).await?;
             }

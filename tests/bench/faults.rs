@@ -28,8 +28,22 @@ pub async fn first_write(addresses: &[String], started: Instant) -> f64 {
     time_until(started, async || attempt().await.is_ok_and(|written| written.is_ok())).await
 }
 
+/// Empty files under real names, all from before the generation's snapshot.
+async fn add_a_day_of_segments(site: &Site) {
+    let cluster = &site.store.record().await["cluster"];
+    let (generation, end) = (cluster["generation"].as_str().unwrap(), cluster["first_revision"].as_i64().unwrap());
+    for last in (0..86_400).map(|second| end - 200 * second) {
+        let folder = site.folder.path().join(format!("store/journal/{generation}/{:015}", last / 10_000));
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(folder.join(format!("{last:019}_f{}_20260101T000000.000Z_b1_a.seg.zst", last - 199)), "")
+            .unwrap();
+    }
+    rustix::fs::sync();
+}
+
 pub async fn recovery_times() {
-    let [mut boot, mut one, mut restart, mut plain, mut majority, mut all] = [(); 6].map(|()| Samples::default());
+    let [mut boot, mut one, mut restart, mut plain, mut majority, mut all, mut day] =
+        [(); 7].map(|()| Samples::default());
     for _ in 0..runs(5) {
         let mut site = site(Platform::Static, 3, json!({})).await;
         let addresses = site.addresses.lock().unwrap().clone();
@@ -53,6 +67,11 @@ pub async fn recovery_times() {
             site.wipe_and_restart(&site.nodes[..wiped]).await;
             samples.0.push(first_write(&addresses, Instant::now()).await);
         }
+        site.healthy().await;
+        kill(&site.nodes).await;
+        add_a_day_of_segments(&site).await;
+        site.wipe_and_restart(&site.nodes).await;
+        day.0.push(first_write(&addresses, Instant::now()).await);
         kill(&site.nodes).await;
 
         let mut cluster = PlainCluster::start(&mut site.network, 3).await;
@@ -67,6 +86,7 @@ pub async fn recovery_times() {
     report("all killed, disks kept, to first write, s", format!("{restart}; plain etcd {plain}"), "plain + 1");
     report("majority wiped, to first write, s", majority, "6");
     report("all wiped, to first write, s", all, "6");
+    report("the same, with 86,400 older segments in the store, s", day, "no slower");
 }
 
 pub async fn writes_lost() {

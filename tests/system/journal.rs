@@ -345,6 +345,18 @@ async fn old_segments_are_listed_neither_by_a_pass_nor_by_a_recovery_and_a_long_
 }
 
 #[tokio::test]
+async fn segments_alone_keep_an_empty_cluster_from_starting() {
+    let site = Site::running(Platform::Static, 1).await;
+    put_and_journal(&site, "key", "value").await;
+    kill(&site.nodes).await;
+    for key in site.store.keys().await.iter().filter(|key| !key.starts_with("journal/")) {
+        site.store.delete(key).await;
+    }
+    site.wipe_and_restart(&site.nodes).await;
+    assert_contains(site.nodes[0].reaches("nothing-to-restore").await, "there was a cluster");
+}
+
+#[tokio::test]
 async fn with_the_journal_off_only_snapshots_can_be_restored() {
     let site = Site::running_with(Platform::Static, 1, json!({"snapshot": {"journal-interval": 0}})).await;
     site.put("key", "value").await;

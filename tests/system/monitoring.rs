@@ -125,11 +125,9 @@ async fn prometheus_scrapes_a_cluster_and_answers_every_query_of_the_dashboard()
 
 #[tokio::test]
 async fn a_quorum_in_one_zone_is_shown() {
-    let site = Site::new(Platform::Aws, 3, json!({})).await;
+    // Of four in three zones, two share one.
+    let site = Site::running(Platform::Aws, 4).await;
     let zone = site.cloud().account().instances[0].zone.clone();
-    site.cloud().account().instances[1].zone = zone.clone();
-    site.start_all();
-    site.healthy().await;
     assert_eq!(site.nodes[2].metric("warden_quorum_in_one_zone").await, 1);
     assert_contains(site.cli(&["status"]).await.succeeded(), &format!("the loss of the zone {zone}"));
 }
