@@ -114,6 +114,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'warden_drill_result{result="failed",cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_drill_result{result="failed",cluster="bad",instance="stale"}', values: 0x150}
+      - {series: 'warden_dependency_up{dependency="store",cluster="bad",instance="stale"}', values: 0x150}
       - {series: 'warden_drill_result{result="failed",cluster="good",instance="a"}', values: 0x150}
       - {series: 'warden_drill_result{result="matched",cluster="good",instance="a"}', values: 1x150}
     alert_rule_test:
@@ -149,6 +151,9 @@ tests:
       - {series: 'warden_database_bytes{part="used",cluster="bad",instance="a"}', values: 90x150}
       - {series: 'warden_database_quota_bytes{cluster="bad",instance="a"}', values: 100x150}
       - {series: 'warden_database_bytes{part="used",cluster="good",instance="a"}', values: 10x150}
+      - {series: 'warden_database_bytes{part="used",cluster="good",instance="stale"}', values: 90x150}
+      - {series: 'warden_database_quota_bytes{cluster="good",instance="stale"}', values: 100x150}
+      - {series: 'warden_serving{cluster="good",instance="stale"}', values: 0x150}
       - {series: 'warden_database_bytes{part="free",cluster="good",instance="a"}', values: 85x150}
       - {series: 'warden_database_quota_bytes{cluster="good",instance="a"}', values: 100x150}
     alert_rule_test:

@@ -63,7 +63,10 @@ groups:
           runbook: docs/runbook.md#backups-are-behind
 
       - alert: WardenDrillFailed
-        expr: min by (cluster) (warden_drill_result{result="failed"}) == 1
+        expr: |
+          min by (cluster) (
+            warden_drill_result{result="failed"} unless on (cluster, instance) warden_dependency_up{dependency="store"} == 0
+          ) == 1
         labels: {severity: critical}
         annotations:
           summary: The last restore drill has failed.
@@ -81,7 +84,10 @@ groups:
           runbook: docs/runbook.md#no-drill-is-held
 
       - alert: WardenQuotaNearlyFull
-        expr: max by (cluster) (warden_database_bytes{part="used"} / ignoring (part) warden_database_quota_bytes) > 0.8
+        expr: |
+          max by (cluster) (
+            warden_database_bytes{part="used"} / ignoring (part) warden_database_quota_bytes unless warden_serving == 0
+          ) > 0.8
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -92,6 +92,13 @@ mod tests {
     }
 
     #[test]
+    fn format_2_opens_whole() {
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/2/record-replaying.json"));
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/2/store/cluster.json"));
+        assert_opens_whole::<LocalState>(include_bytes!("../../tests/formats/2/state.json"));
+    }
+
+    #[test]
     fn a_newer_format_is_not_garbled() {
         assert!(matches!(decode::<Record>(br#"{"format": 3}"#), Err(DecodeError::Newer { found: 3, newest: 2 })));
         assert!(matches!(decode::<Report>(br#"{"format": 2}"#), Err(DecodeError::Newer { found: 2, newest: 1 })));

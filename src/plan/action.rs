@@ -105,6 +105,8 @@ pub struct JournalEnd {
 }
 
 impl Task {
+    pub const SNAPSHOT: &str = "snapshot";
+
     /// Whether it works on `member/`, so that nothing else may.
     pub fn is_exclusive(&self) -> bool {
         matches!(self, Task::Salvage(_) | Task::CheckData | Task::Build(..))
@@ -112,7 +114,7 @@ impl Task {
 
     pub fn label(&self) -> &'static str {
         match self {
-            Task::Snapshot(..) => "snapshot",
+            Task::Snapshot(..) => Task::SNAPSHOT,
             Task::Salvage(_) => "salvage",
             Task::CheckData => "check-data",
             Task::Build(..) => "build",

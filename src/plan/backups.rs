@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use super::situation::Situation;
-use super::{Action, PASS, Rule, StoreView, Task, act, consistency, retention};
-use crate::cluster::{Cluster, Generation, Id, Phase, Record, SegmentName, SnapshotName, Verdict, segment};
+use super::{Action, Change, PASS, Rule, StoreView, Task, act, consistency, retention};
+use crate::cluster::{Cluster, Generation, Id, Phase, Record, Role, SegmentName, SnapshotName, Verdict, segment};
 
 /// A snapshot that is brought forward still keeps this distance from the last.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(5);
@@ -28,7 +28,8 @@ pub(super) fn journaling(now: &Situation) -> Option<Journaling> {
     let is_active = now.newest_record().is_some_and(|record| record.phase == Phase::Active);
     let newest = now.seen.store.as_ref().ok().and_then(|store| store.catalog.of(generation).next());
     let backed_up = newest.map_or(0, |snapshot| snapshot.name.position.revision);
-    (now.settings.journal && now.memory.in_scope && is_active && !now.is_corrupt()).then_some(Journaling {
+    let is_sound = !now.is_corrupt() && !consistency::is_outvoted(now);
+    (now.settings.journal && now.memory.in_scope && is_active && is_sound).then_some(Journaling {
         generation,
         cluster,
         member,
@@ -40,20 +41,22 @@ pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, clust
     if !now.leads() || now.seen.task.is_some() {
         return PASS;
     }
+    // Only the leader takes snapshots. It gives way once, since the next one's file may be a copy of its own.
+    let heir = cluster.with_role(Role::Voter).find(|it| Some(it.id) != now.seen.running && now.is_healthy(it.id));
+    if let Some(heir) = heir.filter(|_| now.memory.damaged_pages == Some(false)) {
+        return act(Action::Ask(now.seen.me.endpoint.clone(), Change::MoveLeader(heir.id)));
+    }
     let take = || consistency::may_back_up(now).then(|| Task::Snapshot(cluster.generation, Box::new(record.clone())));
-    let snapshot = is_due(now, store, cluster).then(|| consistency::if_stale(now, cluster).or_else(take)).flatten();
-    let longest_pause = |task: &Task| match task {
-        Task::Snapshot(..) => now.settings.snapshot_interval.min(Duration::from_secs(60)),
-        _ => now.settings.snapshot_interval,
-    };
-    let retention = retention::next_task(now, store, record, cluster);
+    let longest_snapshot_pause = now.settings.snapshot_interval.min(Duration::from_secs(60));
+    let is_resting = now.memory.backing_off(Task::SNAPSHOT, longest_snapshot_pause).is_some();
+    let snapshot = (is_due(now, store, cluster) && !is_resting)
+        .then(|| consistency::if_stale(now, cluster).or_else(take))
+        .flatten();
+    let retention = retention::next_task(now, store, record, cluster)
+        .filter(|task| now.memory.backing_off(task.label(), now.settings.snapshot_interval).is_none());
     // They take turns: where a snapshot takes longer than the interval, the next one is always due.
     let tasks = if now.memory.expiry_is_next { [retention, snapshot] } else { [snapshot, retention] };
-    tasks
-        .into_iter()
-        .flatten()
-        .find(|task| now.memory.backing_off(task.label(), longest_pause(task)).is_none())
-        .map_or(PASS, |task| act(Action::Begin(task)))
+    tasks.into_iter().flatten().next().map_or(PASS, |task| act(Action::Begin(task)))
 }
 
 fn is_due(now: &Situation, store: &StoreView, cluster: &Cluster) -> bool {
@@ -63,8 +66,11 @@ fn is_due(now: &Situation, store: &StoreView, cluster: &Cluster) -> bool {
         |interval| names.clone().all(|name| now.seen.time.duration_since(name.time).unsigned_abs() >= interval);
     let position = now.seen.quorum.as_ref().and_then(|list| list.position);
     let changed = names.clone().all(|name| Some(name.position) != position);
-    let is_urgent =
-        names.clone().next().is_some_and(|newest| failed_its_drill(store, newest) || journal_falls_short(now, newest));
+    // What a corrupt member backed up before it was found may be wrong.
+    let is_suspect = |newest: &SnapshotName| Some(newest.time) < now.memory.corrupt.1;
+    let is_urgent = names.clone().next().is_some_and(|newest| {
+        is_suspect(newest) || failed_its_drill(store, newest) || journal_falls_short(now, newest)
+    });
     !store.catalog.committed.contains(&cluster.generation)
         || changed && none_within(now.settings.snapshot_interval)
         || is_urgent && none_within(SHORTEST_INTERVAL)

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::memory::ATTEMPTS;
 use super::situation::Situation;
 use super::{Action, Alarm, AlarmKind, Change, PASS, Rule, Task, Wait, act, wait};
 use crate::cluster::{Cluster, Id, Record, Role, majority};
 
 /// How long a comparison stands for the members' data.
 const FRESH_FOR: Duration = Duration::from_secs(30);
+/// Hashing is heavy, and a disagreement that only a person can end does not go away by itself.
+const SPLIT_STANDS_FOR: Duration = Duration::from_secs(600);
 
 /// Each member's hash of its keys, at one revision. One that could not be asked is left out.
 pub type Hashes = BTreeMap<Id, u32>;
@@ -17,8 +20,11 @@ pub type Hashes = BTreeMap<Id, u32>;
 pub(super) struct Comparison {
     /// Those that had been raised before it began. None once they have changed: the same alarm may be raised again.
     pub alarms: Option<BTreeSet<Alarm>>,
+    pub asked: BTreeSet<Id>,
     pub hashes: Hashes,
     pub at: Duration,
+    /// How many in a row, up to this one, have left out a member that was asked.
+    pub incomplete: u32,
 }
 
 #[derive(Debug, PartialEq)]
@@ -59,22 +65,40 @@ fn agreement(now: &Situation) -> Option<Agreement> {
     Some(judge(&comparison.hashes, &voters(now)))
 }
 
-/// The comparison to make before a snapshot, unless the last one still stands.
+/// The comparison to make before a snapshot or a join, unless the last one still stands.
 pub(super) fn if_stale(now: &Situation, cluster: &Cluster) -> Option<Task> {
-    let is_fresh = agreement(now).is_some()
-        && now.memory.comparison.as_ref().is_some_and(|last| now.seen.uptime.saturating_sub(last.at) < FRESH_FOR);
     let members = voters(now).into_iter().filter(|id| now.seen.probes.contains_key(id));
     let members: Vec<_> = members.filter_map(|id| Some((id, cluster.member(id)?.seat.endpoint.clone()))).collect();
-    (now.settings.upkeep.corruption_checks && !is_fresh && members.len() > 1)
-        .then(|| Task::Compare(members, alarms(now)))
+    let stands = now.memory.comparison.as_ref().zip(agreement(now)).is_some_and(|(last, agreement)| {
+        let lasts = if agreement == Agreement::Split { SPLIT_STANDS_FOR } else { FRESH_FOR };
+        // In the end, a snapshot that could not be compared is better than none.
+        let is_worth_repeating = agreement == Agreement::Some && (1..ATTEMPTS).contains(&last.incomplete);
+        now.seen.uptime.saturating_sub(last.at) < lasts
+            && members.iter().all(|(id, _)| last.asked.contains(id))
+            && !is_worth_repeating
+    });
+    (now.settings.upkeep.corruption_checks && !stands && members.len() > 1).then(|| Task::Compare(members, alarms(now)))
+}
+
+/// A newcomer copies the leader. Were that corrupt, the two would then outvote the sound member.
+pub(super) fn before_joining(now: &Situation, cluster: &Cluster) -> Rule {
+    match (if_stale(now, cluster), &now.seen.task) {
+        (Some(_), Some(task)) => wait(Wait::Busy(task.clone())),
+        (Some(task), None) => act(Action::Begin(task)),
+        (None, _) => report_split(now),
+    }
+}
+
+/// The record may not say so yet, as during a pause.
+pub(super) fn is_outvoted(now: &Situation) -> bool {
+    matches!(agreement(now), Some(Agreement::Outvoted(odd)) if now.seen.running.is_some_and(|id| odd.contains(&id)))
 }
 
 pub(super) fn may_back_up(now: &Situation) -> bool {
-    let is_ours = |id: &Id| Some(*id) == now.seen.running;
     !now.is_corrupt()
         && match agreement(now) {
             Some(Agreement::All) if voters(now).len() > 1 => true,
-            Some(Agreement::Outvoted(odd)) => !odd.iter().any(is_ours),
+            Some(Agreement::Outvoted(_)) => !is_outvoted(now),
             Some(Agreement::Split) => false,
             _ => alarms(now).is_empty(),
         }
@@ -113,12 +137,13 @@ pub(super) fn lift_alarms(now: &Situation) -> Rule {
     }
 }
 
+pub(super) fn report_split(now: &Situation) -> Rule {
+    if agreement(now) == Some(Agreement::Split) { wait(Wait::Disagreement) } else { PASS }
+}
+
 pub(super) fn report(now: &Situation) -> Rule {
-    match agreement(now) {
-        Some(Agreement::Split) => wait(Wait::Disagreement),
-        _ if !alarms(now).is_empty() => wait(Wait::CorruptionAlarm),
-        _ => PASS,
-    }
+    report_split(now)?;
+    if alarms(now).is_empty() { PASS } else { wait(Wait::CorruptionAlarm) }
 }
 
 #[cfg(test)]

@@ -49,7 +49,7 @@ pub(super) struct Defragmented {
 
 fn has_much_to_free(now: &Situation, probe: &Probe) -> bool {
     let (free, threshold) = (probe.database_size - probe.database_in_use, now.settings.upkeep.defrag_threshold);
-    threshold > 0 && free.unsigned_abs() >= threshold && free >= probe.database_size / 3
+    threshold > 0 && free.unsigned_abs() >= threshold && probe.is_a_third_free()
 }
 
 fn blocks_writes(now: &Situation, probe: &Probe) -> bool {
@@ -62,7 +62,12 @@ fn is_due(now: &Situation) -> bool {
     let has_rested = |pause: Duration| last.is_none_or(|last| last.at + pause <= now.seen.uptime);
     if !blocks_writes(now, own) {
         let is_in_window = now.settings.upkeep.defrag_window.is_none_or(|window| window.holds(now.seen.time));
-        return has_much_to_free(now, own) && is_in_window && has_rested(REST);
+        // Each attempt drops the member's watches, whether or not it succeeds.
+        let keeps_failing = now
+            .memory
+            .failure(Task::Defragment.label())
+            .is_some_and(|it| it.count > 1 && now.seen.uptime < it.at + REST);
+        return has_much_to_free(now, own) && is_in_window && has_rested(REST) && !keeps_failing;
     }
     // etcd counts a page as free only at its next write, and there is none while the quota is full. So any change to
     // the file may have freed enough, and is worth a try, though ever more seldom.
@@ -110,6 +115,8 @@ pub(super) fn tend(now: &Situation, record: &Record, cluster: &Cluster) -> Rule 
         && now.memory.backing_off(Task::Defragment.label(), LONGEST_PAUSE).is_none();
     match cluster.defragmenting {
         Some(_) if now.seen.task == Some(Task::Defragment) => wait(Wait::Busy(Task::Defragment)),
+        // A call that timed out or was cancelled does not stop etcd, which answers no read until it is done.
+        Some(id) if Some(id) == own && now.seen.running.is_some() && !now.is_serving() => PASS,
         Some(id) if Some(id) == own && may_go => take_turn(now, cluster),
         Some(id) if Some(id) == own => {
             let size = now.own_probe().map(|probe| bytesize::ByteSize(probe.database_size.unsigned_abs()));

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::situation::Situation;
-use super::{Action, Change, EtcdMember, Listing, MemberList, PASS, Rule, Wait, act, defrag, versions, wait};
+use super::{
+    Action, Change, EtcdMember, Listing, MemberList, PASS, Rule, Wait, act, consistency, defrag, versions, wait,
+};
 use crate::cluster::{Cluster, Id, Joiner, Member, Record, Role, Seat, majority};
 
 pub const MAX_VOTERS: usize = 7;
@@ -283,9 +285,12 @@ impl Membership<'_> {
         match &self.cluster.joiner {
             Some(joiner) if joiner.boot == self.now.seen.boot => self.ask(Change::AddLearner),
             Some(joiner) => wait(Wait::OtherChange { of: joiner.seat.name.clone() }),
-            None => self.now.swap_members(self.record, format!("{} is joining", me.name), |cluster| {
-                cluster.joiner = Some(Joiner { seat: me.clone(), boot: self.now.seen.boot });
-            }),
+            None => {
+                consistency::before_joining(self.now, self.cluster)?;
+                self.now.swap_members(self.record, format!("{} is joining", me.name), |cluster| {
+                    cluster.joiner = Some(Joiner { seat: me.clone(), boot: self.now.seen.boot });
+                })
+            }
         }
     }
 
@@ -352,6 +357,7 @@ impl Membership<'_> {
     }
 
     fn as_voter(&self) -> Rule {
+        consistency::report_split(self.now)?;
         let healthy = self.voters().filter(|voter| self.is_dependable(voter)).count();
         let desired = match &self.now.seen.fleet {
             Ok(fleet) => fleet.desired.min(MAX_VOTERS).max(self.voters().count()),

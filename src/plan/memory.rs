@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::consistency::Comparison;
 use super::defrag::Defragmented;
 use super::situation::{Situation, Standing, age};
@@ -102,6 +104,10 @@ pub struct Memory {
     pub(super) declared: Option<Task>,
     /// The last one since our etcd started.
     pub(super) comparison: Option<Comparison>,
+    /// The members that are known to be corrupt, and when the last of them was first seen to be.
+    pub(super) corrupt: (BTreeSet<Id>, Option<Timestamp>),
+    /// A snapshot of our etcd had damaged pages. Some(true): the leadership has been handed over for that.
+    pub(super) damaged_pages: Option<bool>,
     pub(super) defragmented: Option<Defragmented>,
     /// The revision that this node last compacted to, and when.
     pub(super) compacted: Option<(i64, Duration)>,
@@ -123,6 +129,9 @@ impl Memory {
         let alarms = seen.quorum.as_ref().map(|_| super::consistency::alarms(&situation));
         let sizes = situation.own_probe().map(|probe| (probe.database_size, probe.database_in_use));
         let revision = situation.own_probe().map(|probe| probe.revision);
+        let cluster = situation.trusted().and_then(|record| record.cluster.as_ref());
+        let corrupt: Vec<Id> =
+            cluster.iter().flat_map(|it| it.corrupt.iter().filter(|id| it.member(**id).is_some())).copied().collect();
         if let Some((record, list)) = situation.trusted().zip(seen.quorum.as_ref()) {
             let absent = record.members().iter().map(|member| member.id).filter(|id| list.member(*id).is_none());
             self.absent_since =
@@ -144,6 +153,11 @@ impl Memory {
             (self.salvaged, self.data_damage, self.unsalvageable) = (false, None, None);
         }
         self.revision = revision.or(self.revision);
+        for member in corrupt {
+            if self.corrupt.0.insert(member) {
+                self.corrupt.1 = Some(seen.time);
+            }
+        }
         if let Some(last) = self.comparison.as_mut().filter(|last| alarms.is_some() && last.alarms != alarms) {
             last.alarms = None;
         }
@@ -165,7 +179,14 @@ impl Memory {
     pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
         match (action, outcome) {
             (Action::Ask(_, Change::Disarm(_)), _) => self.comparison.iter_mut().for_each(|last| last.alarms = None),
-            (Action::Begin(Task::Snapshot(..)), Outcome::Done) => self.expiry_is_next = true,
+            (Action::Ask(_, Change::MoveLeader(_)), _) => self.damaged_pages = self.damaged_pages.and(Some(true)),
+            (Action::Begin(Task::Snapshot(..)), Outcome::Done) => {
+                (self.expiry_is_next, self.damaged_pages) = (true, None)
+            }
+            (Action::Begin(Task::Snapshot(..)), Outcome::Damaged(damage)) => {
+                self.damaged_pages.get_or_insert(false);
+                return self.note_failure(action, damage);
+            }
             (Action::Begin(Task::Expire(..)), _) | (Action::Begin(Task::Verify(_)), Outcome::Failed(_)) => {
                 self.expiry_is_next = false
             }
@@ -183,7 +204,7 @@ impl Memory {
                 (self.salvaged, self.rescued, self.data_damage, self.unsalvageable) = (false, false, None, None);
                 self.failures.remove(SALVAGE);
                 self.timers.remove(&Condition::EtcdUp);
-                self.comparison = None;
+                (self.comparison, self.damaged_pages) = (None, None);
             }
             (Action::SetAside { .. }, _) => self.failures.clear(),
             (Action::Begin(Task::Snapshot(..)), _) => self.rescued = !self.timers.contains_key(&Condition::EtcdUp),
@@ -191,9 +212,13 @@ impl Memory {
                 (self.salvaged, self.unsalvageable) = (damage.is_none(), damage)
             }
             (Action::Begin(task @ Task::DeclareUsers { .. }), _) => self.declared = Some(task.clone()),
-            (Action::Begin(Task::Compare(_, alarms)), _) => {
+            (Action::Begin(Task::Compare(members, alarms)), _) => {
                 let hashes = if let Outcome::Compared(hashes) = outcome { hashes.clone() } else { BTreeMap::new() };
-                self.comparison = Some(Comparison { alarms: Some(alarms.clone()), hashes, at: self.uptime });
+                let asked: BTreeSet<Id> = members.iter().map(|(id, _)| *id).collect();
+                let before = self.comparison.as_ref().map_or(0, |last| last.incomplete % ATTEMPTS);
+                let incomplete = if hashes.len() < asked.len() { before + 1 } else { 0 };
+                self.comparison =
+                    Some(Comparison { alarms: Some(alarms.clone()), asked, hashes, at: self.uptime, incomplete });
             }
             (Action::Begin(Task::Compact(revision)), _) => self.compacted = Some((*revision, self.uptime)),
             (Action::Begin(Task::Defragment), _) => {
@@ -264,6 +289,10 @@ impl Memory {
 
     pub(super) fn failures_of(&self, label: &str) -> u32 {
         self.failures.get(label).map_or(0, |failure| failure.count)
+    }
+
+    pub(super) fn failure(&self, label: &str) -> Option<&Failure> {
+        self.failures.get(label)
     }
 
     pub(super) fn etcd_failure(&self) -> Option<&Failure> {

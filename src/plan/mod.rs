@@ -142,6 +142,7 @@ fn follow(now: &Situation, store: &StoreView, record: &Record) -> Rule {
         defrag::tend(now, record, cluster)?;
     }
     if record.paused {
+        consistency::report_split(now)?;
         return wait(Wait::Paused);
     }
     let Some(quorum) = &now.seen.quorum else { return recovery::without_quorum(now, record, cluster) };

@@ -243,6 +243,12 @@ pub struct Probe {
     pub alarms: Vec<Alarm>,
 }
 
+impl Probe {
+    pub fn is_a_third_free(&self) -> bool {
+        self.database_size - self.database_in_use >= self.database_size / 3
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Alarm {
     pub kind: AlarmKind,

@@ -2,7 +2,7 @@
 
 use super::situation::Situation;
 use super::{Probe, Wait};
-use crate::cluster::{OwnData, Version};
+use crate::cluster::{Member, OwnData, Version};
 
 /// The oldest patch from which each minor version can be upgraded, and what goes wrong before it.
 const UPGRADES: [(Version, &str); 2] = [
@@ -48,7 +48,16 @@ pub(super) fn bars_starting(now: &Situation, data: &OwnData) -> Option<Wait> {
     let own = now.settings.etcd;
     let last = data.etcd_minor.filter(|last| *last != own.minor)?;
     let of_the_data = (last < own.minor).then(|| some_patch_of(last));
-    let oldest = [data.oldest_etcd, oldest(now.seen.probes.values()), of_the_data].into_iter().flatten().min()?;
+    let is_heard = |member: &Member| member.id == data.member || now.seen.probes.contains_key(&member.id);
+    let all_are_heard =
+        !now.seen.probes.is_empty() && now.newest_record().is_some_and(|record| record.members().iter().all(is_heard));
+    // What was noted before the stop also covers this member's own patch, which matters until another has gone ahead.
+    let is_outdated =
+        all_are_heard && now.seen.probes.values().any(|probe| probe.version.is_some_and(|it| it.minor == own.minor));
+    let oldest = [data.oldest_etcd.filter(|_| !is_outdated), oldest(now.seen.probes.values()), of_the_data]
+        .into_iter()
+        .flatten()
+        .min()?;
     mismatch(own, oldest).map(Wait::Version)
 }
 

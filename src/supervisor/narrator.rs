@@ -15,6 +15,7 @@ use crate::plan::{Action, Change, Decision, Memory, Observation, Outcome, Reques
 const PUBLISH: &str = "publish";
 const JOURNAL: &str = "journal";
 const DRILL: &str = "drill";
+const PAGES: &str = "pages";
 /// What only a leader does. A failure is forgotten with the leadership.
 const LEADERS_TASKS: [&str; 5] = ["compact", "snapshot", "verify", "expire", "declare-users"];
 
@@ -57,6 +58,13 @@ impl Narrator {
         if !leader {
             self.problems.retain(|label, _| !LEADERS_TASKS.contains(label));
         }
+        // These two are not tried again once the need has passed.
+        if probe.is_some_and(|probe| probe.alarms.is_empty()) {
+            self.problems.remove(Task::Compact(0).label());
+        }
+        if probe.is_some_and(|probe| probe.alarms.is_empty() && !probe.is_a_third_free()) {
+            self.problems.remove(Task::Defragment.label());
+        }
         // Another member may have held the drill since.
         let drill =
             seen.store.as_ref().ok().zip(cluster).and_then(|(store, it)| store.catalog.newest_drill(it.generation));
@@ -65,7 +73,7 @@ impl Narrator {
             self.problems.remove(DRILL);
         }
         let requests = decision.requests.iter().map(Request::label);
-        let lasting = [PUBLISH, JOURNAL, DRILL, "defragment"]
+        let lasting = [PUBLISH, JOURNAL, DRILL, PAGES, Task::Defragment.label()]
             .into_iter()
             .chain(LEADERS_TASKS)
             .chain(requests)
@@ -137,6 +145,7 @@ impl Narrator {
     pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
         self.metrics.note_outcome(action, outcome);
         match (action, outcome) {
+            (Action::Begin(Task::Snapshot(..)), Outcome::Damaged(damage)) => self.note_problem(PAGES, damage.clone()),
             (_, Outcome::Damaged(damage)) => {
                 self.problems.remove(action.label());
                 tracing::error!("{damage}");
@@ -148,8 +157,10 @@ impl Narrator {
             (_, Outcome::Failed(error)) => self.note_problem(action.label(), format!("{action} failed: {error}")),
             (_, Outcome::Done | Outcome::Compared(_)) => {
                 self.problems.remove(action.label());
-                if let Action::Swap(record) = action {
-                    tracing::info!("{}", record.event.text);
+                match action {
+                    Action::Swap(record) => tracing::info!("{}", record.event.text),
+                    Action::StartEtcd(_) | Action::Begin(Task::Snapshot(..)) => drop(self.problems.remove(PAGES)),
+                    _ => {}
                 }
             }
         }

@@ -34,7 +34,9 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
             let database = backup::capture(&member, scratch.path()).await?;
             // A corrupt database would pass every checksum, and in time push the sound snapshots out.
             if let Some(damage) = programs.find_damage(&database).await? {
-                bail!("this member's database is corrupt, and is not backed up: {damage}");
+                bail!(Damaged(format!(
+                    "this member's database is corrupt, and is not backed up; restart this node to have it rebuilt: {damage}"
+                )));
             }
             let name = uploader(generation).file(&database).await.map_err(worth_retrying)?;
             tracing::debug!("saved {name}");

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use aws_sdk_s3::types::{BucketVersioningStatus, VersioningConfiguration};
 use etcd_client::{AlarmAction, AlarmType, GetOptions, WatchOptions};
 use serde_json::json;
 
+use crate::harness::bucket::BUCKET;
 use crate::harness::node::{kill, stop};
+use crate::harness::objects::Objects;
 use crate::harness::s3_proxy::Fault;
 use crate::harness::site::{Run, age_of, revision_of, time_of};
 use crate::harness::tools::{etcd_tool, tool};
@@ -222,20 +225,6 @@ async fn a_full_quota_restarts_nothing_and_its_alarm_does_not_survive_a_restore(
 }
 
 #[tokio::test]
-async fn a_store_written_in_format_1_is_restored() {
-    let site = Site::new(Platform::Static, 1, json!({})).await;
-    let samples = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/1/store");
-    for file in crate::harness::objects::files_in(&samples) {
-        let (key, bytes) = (file.strip_prefix(&samples).unwrap().to_str().unwrap(), std::fs::read(&file).unwrap());
-        site.store.put(key, &bytes).await;
-    }
-    site.start_all();
-    site.nodes[0].reaches("out-of-scope").await;
-    site.cli(&["recover", "--take-over", "--gone", "a", "--yes"]).await.succeeded();
-    assert_eq!(site.value("format").await.unwrap(), "1");
-}
-
-#[tokio::test]
 async fn recovery_waits_for_a_survivor_whose_upload_keeps_failing() {
     let site = Site::running_with(Platform::StaticOnS3, 2, json!({"recovery": {"wait": "5s"}})).await;
     site.put("key", "only the survivor has this").await;
@@ -297,4 +286,34 @@ async fn snapshots_that_take_longer_than_their_interval_still_expire() {
     let first = site.snapshots().await[0]["name"].clone();
     until("the first snapshot expires", async || site.snapshots().await[0]["name"] != first).await;
     clients.assert_nothing_lost(&site).await;
+}
+
+#[tokio::test]
+async fn in_a_versioned_bucket_with_over_a_thousand_objects_expiry_and_recovery_see_the_true_ones() {
+    let site = Site::new(Platform::StaticOnS3, 1, json!({"snapshot": {"interval": "1s", "ttl": "1s"}})).await;
+    let Objects::S3(bucket, _) = &site.store else { unreachable!() };
+    let versioning = VersioningConfiguration::builder().status(BucketVersioningStatus::Enabled).build();
+    bucket.client.put_bucket_versioning().bucket(BUCKET).versioning_configuration(versioning).send().await.unwrap();
+    // They sort before every generation.
+    let keys: Vec<String> = (0..1010).map(|number| format!("backups/-{number}")).collect();
+    for some in keys.chunks(10) {
+        futures::future::join_all(some.iter().map(|key| site.store.put(key, b"not ours"))).await;
+    }
+    site.start_all();
+    site.healthy().await;
+    let first = site.snapshots().await[0]["name"].clone();
+    let has_expired = async || {
+        site.put("tick", "").await;
+        site.snapshots().await[0]["name"] != first
+    };
+    until("the first snapshot has expired", has_expired).await;
+    let marked = bucket.client.list_object_versions().bucket(BUCKET).prefix("clusters/orders/backups/0").send().await;
+    let markers = marked.unwrap().delete_markers.unwrap();
+    assert_eq!(markers.iter().filter(|it| it.key().unwrap().ends_with(first.as_str().unwrap())).count(), 1);
+
+    site.backup_reaches(site.put("key", "value").await).await;
+    site.wipe_and_restart(&site.nodes).await;
+    site.recovered_to(2).await;
+    assert_eq!(site.value("key").await.unwrap(), "value");
+    assert_eq!(site.store.keys().await.iter().filter(|key| key.starts_with("backups/-")).count(), keys.len());
 }

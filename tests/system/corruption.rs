@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, LeaseGrantOptions};
 use serde_json::json;
 
 use crate::harness::node::stop;
@@ -109,4 +109,43 @@ async fn a_false_alarm_is_lifted_and_without_a_majority_nobody_is_blamed() {
     assert!(!site.history().await.contains("disagrees"));
     site.cli(&["restore", "--revision", &revision.to_string(), "--yes"]).await.succeeded();
     assert_eq!(site.value("key").await.unwrap(), TRUE_VALUE);
+}
+
+#[tokio::test]
+async fn nobody_joins_two_members_that_differ_since_its_copy_would_outvote_the_sound_one() {
+    let mut site = Site::running(Platform::Static, 2).await;
+    let revision = site.put("key", TRUE_VALUE).await;
+    site.backup_reaches(revision).await;
+    corrupt(&site, &*site.leader().await).await;
+    site.grow(3).await;
+    site.nodes[2].reaches("members-disagree").await;
+    site.cli(&["status"]).await.failed(1, "the members' data differ");
+    assert!(!site.history().await.contains("c is joining"));
+    site.cli(&["restore", "--revision", &revision.to_string(), "--yes"]).await.succeeded();
+    site.recovered_to(2).await;
+    assert_eq!(site.value("key").await.unwrap(), TRUE_VALUE);
+}
+
+#[tokio::test]
+async fn a_leader_with_damaged_pages_lets_another_take_the_snapshot() {
+    let site = Site::running(Platform::Static, 3).await;
+    let leader = site.leader().await;
+    // Enough for pages of their own. No hash covers leases, and this one's id is then out of order.
+    let (mut etcd, first) = (leader.etcd().await, i64::from_be_bytes(*b"lease AA"));
+    for id in first..first + 200 {
+        etcd.lease_grant(3600, Some(LeaseGrantOptions::new().with_id(id))).await.unwrap();
+    }
+    site.assert_members_agree().await;
+    until("the leases are on disk", async || leader.corrupt_value(&(first + 199).to_be_bytes())).await;
+    let snapshots = site.snapshots().await.len();
+    etcd.user_add("brings a snapshot forward", "password", None).await.unwrap();
+    until("there is a snapshot", async || site.snapshots().await.len() > snapshots).await;
+    assert_ne!(site.snapshots().await.last().unwrap()["node"], *leader.name);
+    assert_contains(leader.status().await["problems"].to_string(), "restart this node");
+
+    let old_id = leader.status().await["member_id"].clone();
+    stop(std::slice::from_ref(&leader)).await;
+    site.start(&leader);
+    assert_eq!(site.healthy().await.generation, 1);
+    assert_ne!(leader.status().await["member_id"], old_id);
 }

@@ -148,3 +148,18 @@ async fn a_learner_that_is_all_that_is_left_gives_a_clean_cluster() {
     site.recovered_to(2).await;
     assert_eq!(site.value("key").await.unwrap(), "in no snapshot");
 }
+
+#[tokio::test]
+async fn a_quorum_that_is_lost_beside_a_learner_is_rebuilt_from_the_voter_that_is_left() {
+    let mut site = Site::running_with(Platform::StaticOnS3, 2, json!({"snapshot": {"journal-interval": 0}})).await;
+    let revision = site.put("key", "in no backup").await;
+    site.store.fail(Fault::RefusePromotions);
+    site.grow(3).await;
+    until("the learner has the data", async || site.nodes[2].status().await["revision"] == revision).await;
+    site.wipe_and_restart(&site.nodes[..1]).await;
+    until("the recovery begins", async || site.history().await.contains("recovering:")).await;
+    site.store.mend();
+    assert_eq!(site.recovered_to(2).await.generation, 2);
+    assert_eq!(site.value("key").await.unwrap(), "in no backup");
+    site.assert_members_agree().await;
+}

@@ -10,6 +10,7 @@ mod dev;
 mod doctor;
 mod drills;
 mod faults;
+mod formats;
 mod harness;
 mod hooks;
 mod interruptions;

@@ -43,7 +43,9 @@ pub async fn disk(findings: &mut Findings, config: &Config) {
         if let Some((grade, text)) = findings.require("disk space", space(&data_dir, folder, quota)) {
             findings.add("disk space", grade, text);
         }
-        if let Ok(took) = sync_time(folder) {
+        let synced = sync_time(folder).context("cannot write and sync a file; check the volume");
+        // A directory that cannot be written has been reported.
+        if let Some(took) = tempfile::tempfile_in(folder).ok().and_then(|_| findings.require("fsync", synced)) {
             let advice = if took > SLOW_SYNC {
                 format!("; etcd needs {SLOW_SYNC:?}, so give it an SSD of its own")
             } else {

@@ -76,6 +76,8 @@ struct NodeOverview {
     member_id: Option<Id>,
     /// None: not a member.
     role: Option<&'static str>,
+    /// Why a member is out of service, though it may answer.
+    out_of_service: Option<&'static str>,
     healthy: bool,
     revision: Option<i64>,
     database_size: Option<i64>,
@@ -167,6 +169,7 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
             zone: member.and_then(|member| member.seat.zone.clone()),
             member_id: member.map(|member| member.id),
             role: cluster.zip(member).map(|(cluster, member)| role(cluster, member, leader)),
+            out_of_service: cluster.zip(member).and_then(|(cluster, member)| out_of_service(cluster, member.id)),
             healthy: probe.is_some_and(|probe| probe.leader.is_some()),
             revision: probe.map(|probe| probe.revision),
             database_size: probe.map(|probe| probe.database_size),
@@ -183,14 +186,11 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
     let alarms: Vec<&str> = AlarmKind::ALL.into_iter().filter(is_raised).map(AlarmKind::name).collect();
     let zone =
         cluster.and_then(Cluster::fatal_zone).map(|zone| format!("the loss of the zone {zone} would cost the quorum"));
-    let trouble = trouble(record, answers.quorum.is_some(), &nodes, desired_size)
+    let is_split = statuses.values().any(|it| it.step == Wait::Disagreement.label());
+    let trouble = is_split
+        .then(|| "the members' data differ".to_owned())
+        .or_else(|| trouble(record, answers.quorum.is_some(), &nodes, desired_size))
         .or_else(|| alarms.first().map(|alarm| format!("etcd refuses writes, under a {alarm} alarm")))
-        .or_else(|| {
-            statuses
-                .values()
-                .any(|it| it.step == Wait::Disagreement.label())
-                .then(|| "the members' data differ".to_owned())
-        })
         .or_else(|| view.is_err().then(|| "the store cannot be read".to_owned()));
     let catalog = view.as_ref().ok().map(|view| &view.catalog);
     let (mut restorable_revision, mut last_drill) = (None, None);
@@ -239,6 +239,11 @@ fn role(cluster: &Cluster, member: &Member, leader: Option<Id>) -> &'static str 
     }
 }
 
+fn out_of_service(cluster: &Cluster, member: Id) -> Option<&'static str> {
+    let is_defragmenting = cluster.defragmenting == Some(member);
+    cluster.corrupt.contains(&member).then_some("corrupt").or(is_defragmenting.then_some("defragmenting"))
+}
+
 fn trouble(
     record: Option<&Record>,
     has_quorum: bool,
@@ -251,7 +256,10 @@ fn trouble(
     match record.map(|record| record.phase) {
         None => Some("there is no record of a cluster".to_owned()),
         Some(Phase::Active) if !has_quorum => Some("no member that can be reached from here has a quorum".to_owned()),
-        Some(Phase::Active) => (voters < wanted).then(|| format!("degraded: {voters} of {wanted} voters are healthy")),
+        Some(Phase::Active) => nodes
+            .iter()
+            .find_map(|node| Some(format!("degraded: {} is {}", node.name, node.out_of_service?)))
+            .or_else(|| (voters < wanted).then(|| format!("degraded: {voters} of {wanted} voters are healthy"))),
         Some(phase) => Some(phase.to_string()),
     }
 }

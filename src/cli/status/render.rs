@@ -22,8 +22,10 @@ fn reason(node: &NodeOverview) -> Option<String> {
 }
 
 fn row(node: &NodeOverview, quota: u64) -> [String; 8] {
-    let role =
-        node.role.map(|role| if node.healthy || role == "lost" { role.to_owned() } else { format!("{role} (down)") });
+    let role = node.role.map(|role| match node.out_of_service.or((!node.healthy).then_some("down")) {
+        Some(why) if role != "lost" => format!("{role} ({why})"),
+        _ => role.to_owned(),
+    });
     let database = node
         .database_size
         .map(i64::unsigned_abs)
