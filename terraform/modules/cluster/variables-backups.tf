@@ -65,7 +65,7 @@ variable "backup_old_version_days" {
 }
 
 variable "restore_from" {
-  description = "Another deployment's backup_location output. At its first boot, this cluster starts from the newest backup there instead of empty."
+  description = "Another deployment's backup_location output, or ECO's bucket with the prefix \"\". At its first boot, this cluster starts from the newest backup there instead of empty."
   type = object({
     bucket      = string
     prefix      = string
@@ -75,8 +75,13 @@ variable "restore_from" {
   default = null
 
   validation {
-    condition     = var.restore_from == null ? true : can(regex("^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$", var.restore_from.bucket)) && can(regex(local.prefix_pattern, var.restore_from.prefix))
-    error_message = "restore_from needs a bucket's name without s3://, and a prefix like orders/store, as the backup_location output has them."
+    condition     = var.restore_from == null ? true : can(regex("^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$", var.restore_from.bucket)) && can(regex("^$|${local.prefix_pattern}", var.restore_from.prefix))
+    error_message = "restore_from needs a bucket's name without s3://, and a prefix like orders/store, as the backup_location output has them. For the bucket's root, where ECO's snapshots are, the prefix is \"\"."
+  }
+
+  validation {
+    condition     = try(var.restore_from.prefix != "" || var.restore_from.bucket != var.backup_bucket.name, true)
+    error_message = "restore_from names the root of backup_bucket. ECO deletes every old object in its bucket, and would delete this cluster's too; unset backup_bucket, or name another."
   }
 
   validation {

@@ -25,7 +25,7 @@ locals {
   restore_statements = concat(
     flatten([for source in var.restore_from[*] : [
       { Sid = "ListSource", Action = ["s3:ListBucket"], Resource = ["arn:${var.partition}:s3:::${source.bucket}"] },
-      { Sid = "ReadSource", Action = ["s3:GetObject"], Resource = ["arn:${var.partition}:s3:::${source.bucket}/${source.prefix}/*"] },
+      { Sid = "ReadSource", Action = ["s3:GetObject"], Resource = ["arn:${var.partition}:s3:::${join("/", compact([source.bucket, source.prefix]))}/*"] },
     ]]),
     [
       for arn in compact(var.restore_from[*].kms_key_arn) :

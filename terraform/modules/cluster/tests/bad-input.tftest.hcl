@@ -60,7 +60,6 @@ run "each_malformed_input_is_refused" {
     backup_bucket                    = { name = "s3://mine" }
     backup_prefix                    = "etcd/*"
     backup_old_version_days          = 0
-    restore_from                     = { bucket = "old", prefix = "a", kms_key_arn = "alias/old" }
     eco_backend_quota                = "2"
     eco_auto_compaction_mode         = "hourly"
     eco_config_file                  = "config.yaml"
@@ -106,7 +105,6 @@ run "each_malformed_input_is_refused" {
     var.backup_bucket,
     var.backup_prefix,
     var.backup_old_version_days,
-    var.restore_from,
     var.eco_backend_quota,
     var.eco_auto_compaction_mode,
     var.eco_config_file,
@@ -146,6 +144,27 @@ run "inputs_that_contradict_others_are_refused" {
     var.eco_auto_compaction_retention,
     var.eco_init_acl_users,
   ]
+}
+
+run "a_key_alias_is_refused" {
+  command = plan
+
+  variables {
+    restore_from = { bucket = "old", prefix = "a", kms_key_arn = "alias/old" }
+  }
+
+  expect_failures = [var.restore_from]
+}
+
+run "the_bucket_of_eco_is_not_shared" {
+  command = plan
+
+  variables {
+    backup_bucket = { name = "eco" }
+    restore_from  = { bucket = "eco", prefix = "" }
+  }
+
+  expect_failures = [var.restore_from]
 }
 
 run "what_etcd_cannot_store_is_refused" {

@@ -238,6 +238,29 @@ run "an_own_bucket_and_a_source_to_restore_from" {
     ])) == toset(["s3:ListBucket", "s3:GetObject", "kms:Decrypt"])
     error_message = "The source must be readable, and no more."
   }
+
+  assert {
+    condition     = strcontains(aws_iam_role_policy.supervisor.policy, "\"arn:aws:s3:::old/orders/store/*\"")
+    error_message = "Only the prefix of the source may be readable."
+  }
+}
+
+run "the_root_of_a_bucket_as_the_source" {
+  variables {
+    restore_from = { bucket = "eco", prefix = "" }
+  }
+
+  assert {
+    condition     = local.instance_config.recovery.restore-from == { provider = "s3", bucket = "eco", prefix = "", region = "eu-west-1" }
+    error_message = "The supervisor must be told of the root."
+  }
+
+  assert {
+    condition = {
+      for statement in jsondecode(aws_iam_role_policy.supervisor.policy).Statement : one(statement.Action) => one(statement.Resource) if strcontains(statement.Sid, "Source")
+    } == { "s3:ListBucket" = "arn:aws:s3:::eco", "s3:GetObject" = "arn:aws:s3:::eco/*" }
+    error_message = "Objects at the root must be readable, and no more."
+  }
 }
 
 run "arm_gets_its_own_downloads" {
