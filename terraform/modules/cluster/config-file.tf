@@ -36,6 +36,7 @@ locals {
         if contains(owned, key) && !contains(["provider", "client-transport-security", "jwt-auth-token-config"], key)
       ]
     ]),
+    [for key in keys(local.file.top) : key if contains(keys(local.join), key)],
     [for key in keys(local.file.transport) : "etcd.client-transport-security.${key}" if key != "client-cert-auth"],
     [for key in keys(local.file.jwt) : "etcd.jwt-auth-token-config.${key}" if !contains(["sign-method", "ttl"], key)],
   ))))

@@ -25,7 +25,10 @@ locals {
     users = [for user in var.eco_init_acl_users : merge(user, { password = user.password == "" ? null : user.password })]
   }
 
-  instance_config = merge(local.file.top, {
+  # Absent unless given, since any change to the file rolls the instances.
+  join = length(var.join) > 0 ? { join = var.join } : {}
+
+  instance_config = merge(local.file.top, local.join, {
     asg = merge({
       provider          = "aws"
       launch-hook       = local.launch_hook
@@ -45,7 +48,8 @@ locals {
     })
 
     tls = merge(local.file_applied.tls, {
-      peer-ca   = { cert-file = "${local.config_dir}/peer-ca.crt", key-file = "${local.config_dir}/peer-ca.key" }
+      # Without a CA, peers use auto-tls.
+      peer-ca   = var.peer_auto_tls ? null : { cert-file = "${local.config_dir}/peer-ca.crt", key-file = "${local.config_dir}/peer-ca.key" }
       client-ca = var.eco_enable_tls ? { cert-file = "${local.config_dir}/client-ca.crt", key-file = "${local.config_dir}/client-ca.key" } : null
       extra-names = var.eco_enable_tls ? distinct(concat(
         [local.client_host, aws_lb.this.dns_name], var.san_dns_names, try(local.file.tls.extra-names, []),

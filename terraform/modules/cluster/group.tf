@@ -19,7 +19,7 @@ resource "aws_launch_template" "this" {
   network_interfaces {
     associate_public_ip_address = coalesce(var.associate_public_ips, var.associate_public_ip_address, false)
     delete_on_termination       = true
-    security_groups             = [aws_security_group.instances.id]
+    security_groups             = concat([aws_security_group.instances.id], var.instance_extra_security_group_ids)
   }
 
   block_device_mappings {

@@ -12,6 +12,27 @@ check "public_without_client_certificates" {
   }
 }
 
+check "peers_are_verified" {
+  assert {
+    condition     = !var.peer_auto_tls
+    error_message = "Under peer_auto_tls, whoever reaches port 2380 can read and change all data. Once the old members are gone, turn it off at size = 0."
+  }
+}
+
+check "joined_peers_are_trusted" {
+  assert {
+    condition     = length(var.join) == 0 ? true : var.peer_auto_tls || nonsensitive(var.peer_ca.cert) != "" || length(var.extra_trusted_peer_cas) > 0
+    error_message = "The members behind join cannot talk to peers of a CA that the module made. Set peer_auto_tls = true for ECO's, or give their CA as peer_ca. If they are gone, remove join."
+  }
+}
+
+check "joined_clients_are_trusted" {
+  assert {
+    condition     = length(var.join) == 0 ? true : !var.eco_enable_tls || nonsensitive(var.ca.cert) != "" || length(var.extra_trusted_client_cas) > 0
+    error_message = "The supervisors cannot verify the members behind join by a CA that the module made. Give their CA as ca. If they are gone, remove join."
+  }
+}
+
 check "eco_image_is_ignored" {
   assert {
     condition     = var.eco_image == ""

@@ -76,6 +76,8 @@ run "each_malformed_input_is_refused" {
     peer_ca_labels                   = []
     extra_trusted_client_cas         = ["ca.crt"]
     extra_trusted_peer_cas           = [""]
+
+    instance_extra_security_group_ids = ["instances.orders"]
   }
 
   expect_failures = [
@@ -121,6 +123,7 @@ run "each_malformed_input_is_refused" {
     var.peer_ca_labels,
     var.extra_trusted_client_cas,
     var.extra_trusted_peer_cas,
+    var.instance_extra_security_group_ids,
   ]
 }
 
@@ -165,6 +168,47 @@ run "the_bucket_of_eco_is_not_shared" {
   }
 
   expect_failures = [var.restore_from]
+}
+
+run "join_takes_one_url_in_each_element" {
+  command = plan
+
+  variables {
+    join = ["https://10.0.0.1:2379,https://10.0.0.2:2379"]
+  }
+
+  expect_failures = [var.join]
+}
+
+run "join_has_the_scheme_of_the_clients" {
+  command = plan
+
+  variables {
+    join = ["http://etcd.orders.example:2379"]
+  }
+
+  expect_failures = [var.join]
+}
+
+run "join_excludes_restore_from" {
+  command = plan
+
+  variables {
+    join         = ["https://etcd.orders.example:2379"]
+    restore_from = { bucket = "eco", prefix = "" }
+  }
+
+  expect_failures = [var.join]
+}
+
+run "joining_with_new_cas_gives_warnings" {
+  command = plan
+
+  variables {
+    join = ["https://etcd.orders.example:2379"]
+  }
+
+  expect_failures = [check.joined_peers_are_trusted, check.joined_clients_are_trusted]
 }
 
 run "what_etcd_cannot_store_is_refused" {

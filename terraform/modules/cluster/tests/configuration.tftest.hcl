@@ -170,3 +170,98 @@ run "one_ca_may_not_serve_clients_and_peers" {
 
   expect_failures = [aws_s3_object.bundle]
 }
+
+# The steps of docs/from-eco-on-aws.md.
+
+run "the_ca_of_eco" {
+  module {
+    source = "./authority"
+  }
+
+  variables {
+    common_name   = "etcd"
+    labels        = ["eco"]
+    own           = { cert = "", key = "" }
+    extra_trusted = []
+  }
+}
+
+run "beside_eco_without_instances" {
+  variables {
+    size          = 0
+    peer_auto_tls = true
+  }
+
+  expect_failures = [check.peers_are_verified]
+}
+
+run "joining_eco" {
+  variables {
+    ca                                = { cert = run.the_ca_of_eco.cert, key = run.the_ca_of_eco.key }
+    san_dns_names                     = ["etcd.orders.example"]
+    join                              = ["https://etcd.orders.example:2379"]
+    peer_auto_tls                     = true
+    instance_extra_security_group_ids = ["sg-ec0"]
+    eco_config_file                   = "join: []"
+  }
+
+  expect_failures = [check.peers_are_verified, check.config_file_keys_are_ignored]
+
+  assert {
+    condition     = yamldecode(local.bundle_files["config.yaml"]).join == ["https://etcd.orders.example:2379"] && join(" ", local.ignored_config_keys) == "join"
+    error_message = "The URLs must arrive, or an empty cluster would form."
+  }
+
+  assert {
+    condition     = local.instance_config.tls.peer-ca == null && !contains(keys(local.instance_config.etcd), "peer-transport-security")
+    error_message = "Peers must be left to auto-tls."
+  }
+
+  assert {
+    condition     = aws_launch_template.this.network_interfaces[0].security_groups == toset([output.instance_security_group, "sg-ec0"])
+    error_message = "Instances must be in both security groups."
+  }
+
+  assert {
+    condition     = output.ca == var.ca.cert && tls_locally_signed_cert.client["root"].ca_cert_pem == var.ca.cert && contains(local.instance_config.tls.extra-names, "etcd.orders.example")
+    error_message = "Clients must keep their CA and the name that they call."
+  }
+}
+
+run "running_members_keep_auto_tls" {
+  command = plan
+
+  expect_failures = [terraform_data.peer_auto_tls]
+}
+
+run "stopped" {
+  variables {
+    size          = 0
+    peer_auto_tls = true
+  }
+
+  expect_failures = [check.peers_are_verified]
+}
+
+run "stopped_members_change_to_the_peer_ca" {
+  variables {
+    size = 0
+  }
+}
+
+run "started_with_the_peer_ca" {
+  assert {
+    condition     = local.instance_config.tls.peer-ca.key-file == "/etc/etcd-warden/peer-ca.key"
+    error_message = "Peers must verify each other again."
+  }
+}
+
+run "running_members_keep_the_peer_ca" {
+  command = plan
+
+  variables {
+    peer_auto_tls = true
+  }
+
+  expect_failures = [terraform_data.peer_auto_tls, check.peers_are_verified]
+}

@@ -70,6 +70,11 @@ run "the_defaults_are_safe" {
   }
 
   assert {
+    condition     = local.instance_config.tls.peer-ca != null && !contains(keys(local.instance_config), "join")
+    error_message = "Members must verify each other, and form a cluster of their own."
+  }
+
+  assert {
     condition     = local.instance_config.asg.replace-unhealthy
     error_message = "replace-unhealthy must be on."
   }

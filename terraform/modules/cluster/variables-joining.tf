@@ -1,0 +1,40 @@
+variable "join" {
+  description = "Client URLs of a running cluster of etcd 3.5 or later. At its first boot, this deployment joins that cluster instead of forming one. Later they are ignored."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for url in var.join : can(regex("^https?://[A-Za-z0-9_-]+(\\.[A-Za-z0-9_-]+)*:[1-9][0-9]{0,4}$", url))])
+    error_message = "Write each URL like https://etcd.example.com:2379: one in each element, with the client port and no path."
+  }
+
+  validation {
+    condition     = !anytrue([for url in var.join : can(regex(var.eco_enable_tls ? "^http:" : "^https:", url))])
+    error_message = "Old and new members must both use TLS for clients, or neither. Set eco_enable_tls to true for https:// URLs, and to false for http:// ones."
+  }
+
+  validation {
+    condition     = length(var.join) == 0 || var.restore_from == null
+    error_message = "join and restore_from both say where the first data comes from; set only one."
+  }
+}
+
+variable "peer_auto_tls" {
+  description = "Whether members encrypt among themselves without verifying each other, which joining ECO's needs. It can change only while size is 0."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "instance_extra_security_group_ids" {
+  description = "More security groups to attach to the instances. With ECO's instance_security_group, old and new members reach each other."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for id in var.instance_extra_security_group_ids : can(regex("^sg-[0-9a-f]+$", id))])
+    error_message = "List each security group by an id like sg-0123456789abcdef0."
+  }
+}
