@@ -4,6 +4,7 @@ mod cert;
 mod config;
 mod dev;
 mod doctor;
+mod eco;
 mod history;
 mod journal;
 mod leave;
@@ -118,7 +119,7 @@ async fn interruptibly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// Runs the `etcd-warden` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(eco::translate(std::env::args_os().collect()));
     let log = crate::logging::start(cli.log_level, cli.log_format);
     let result = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().map(|runtime| {
         let result = runtime.block_on(dispatch(cli.command));

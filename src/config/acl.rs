@@ -73,13 +73,15 @@ impl Acl {
 }
 
 /// A section whose keys are all blank is what a template leaves when there is none.
-pub(super) fn validate(acl: file::Acl) -> Result<Option<Acl>> {
+pub(super) fn validate(acl: file::Acl, warnings: &mut Vec<String>) -> Result<Option<Acl>> {
     let mut declared = Acl { root_password: acl.root_password.0, roles: Vec::new(), users: Vec::new() };
     for (index, given) in acl.roles.into_iter().flatten().enumerate() {
         let key = format!("{SECTION}.roles[{index}]");
         let name = name(&key, given.name.0, declared.roles.iter().map(|role| &role.name))?;
         ensure!(name != ROOT, "{key}: the role root is etcd's own, and may do everything; remove it");
-        declared.roles.push(Role { name, permissions: permissions(&key, given.permissions.unwrap_or_default())? });
+        declared
+            .roles
+            .push(Role { name, permissions: permissions(&key, given.permissions.unwrap_or_default(), warnings)? });
     }
     for (index, given) in acl.users.into_iter().flatten().enumerate() {
         let key = format!("{SECTION}.users[{index}]");
@@ -113,7 +115,7 @@ fn name<'a>(key: &str, name: Option<String>, mut earlier: impl Iterator<Item = &
     Ok(name)
 }
 
-fn permissions(role: &str, listed: Vec<file::Permission>) -> Result<Vec<Permission>> {
+fn permissions(role: &str, listed: Vec<file::Permission>, warnings: &mut Vec<String>) -> Result<Vec<Permission>> {
     let mut permissions: Vec<Permission> = Vec::new();
     for (index, given) in listed.into_iter().enumerate() {
         let key = format!("{role}.permissions[{index}]");
@@ -123,7 +125,7 @@ fn permissions(role: &str, listed: Vec<file::Permission>) -> Result<Vec<Permissi
             Some("readwrite") => Mode::ReadWrite,
             _ => bail!("{key}.mode must be read, write or readwrite"),
         };
-        let permission = Permission {
+        let mut permission = Permission {
             mode,
             key: given.key.0.unwrap_or_default(),
             prefix: given.prefix.0.unwrap_or(false),
@@ -133,8 +135,10 @@ fn permissions(role: &str, listed: Vec<file::Permission>) -> Result<Vec<Permissi
             permission.prefix || !permission.key.is_empty(),
             "{key} needs a key; for every key, leave it empty and set `prefix: true`"
         );
+        if permission.prefix && permission.range_end.take().is_some() {
+            warnings.push(format!("{key}: rangeEnd has no effect beside prefix, as in ECO; remove one"));
+        }
         if let Some(end) = &permission.range_end {
-            ensure!(!permission.prefix, "{key}: prefix and rangeEnd each say where the range ends; remove one");
             ensure!(*end > permission.key, "{key}: the range is empty; rangeEnd must sort after key");
         }
         ensure!(

@@ -6,19 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::scalar::{Bytes, Host, Port, Secret, Value};
+use super::yaml::{MERGE_KEY, check_size, section};
 use crate::plan::Window;
-
-macro_rules! section {
-    ($name:ident { $($(#[$spelling:meta])? $field:ident: $type:ty),* $(,)? }) => {
-        #[derive(Default, Deserialize)]
-        #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "keys and their values")]
-        pub struct $name { $($(#[$spelling])? pub $field: $type),* }
-    };
-}
 
 section!(Wrapped { eco: Option<File> });
 
@@ -53,6 +45,7 @@ section!(Etcd {
     bin_dir: Value<PathBuf>,
     bind_address: Value<IpAddr>,
     advertise_address: Value<Host>,
+    also_advertise: Option<Vec<Value<Host>>>,
     backend_quota: Value<Bytes>,
     max_request_bytes: Value<Bytes>,
     auto_compaction_mode: Value<String>,
@@ -138,6 +131,7 @@ section!(Upkeep {
 section!(Recovery { mode: Value<String>, wait: Value<Duration>, restore_from: Option<Snapshot> });
 
 pub fn parse(text: &str) -> Result<File> {
+    check_size(text)?;
     // Broken YAML would hide the wrapper, and be blamed on it.
     serde_yaml::from_str::<Option<IgnoredAny>>(text).map_err(|error| explain(error, text))?;
     let top: Option<BTreeMap<String, IgnoredAny>> = serde_yaml::from_str(text).ok();
@@ -162,7 +156,7 @@ fn explain(error: serde_yaml::Error, text: &str) -> anyhow::Error {
             anyhow!("line {}: {message}", location.line())
         }
         (Some((section, (key, expected))), Some(location)) => {
-            let suggestion = nearest(key, expected.split('`').skip(1).step_by(2)).unwrap_or_default();
+            let suggestion = nearest(key, valid_keys(expected)).unwrap_or_default();
             let section = section.strip_suffix(": ").map(|section| format!(" in {section}")).unwrap_or_default();
             anyhow!("line {}: unknown key `{key}`{section}; the nearest valid key is `{suggestion}`", location.line())
         }
@@ -176,11 +170,15 @@ fn explain(error: serde_yaml::Error, text: &str) -> anyhow::Error {
     }
 }
 
+fn valid_keys(expected: &str) -> impl Iterator<Item = &str> {
+    expected.split('`').skip(1).step_by(2).filter(|key| *key != MERGE_KEY)
+}
+
 /// serde quotes what it did not expect. Under `init-acl` that may be a password, or the part after its comma.
 fn without_passwords(message: &str, unknown: Option<(&str, (&str, &str))>) -> Option<String> {
     let (place, complaint) = message.split_once(": ").filter(|(place, _)| place.contains("init-acl"))?;
     if let Some((_, (key, expected))) = unknown {
-        let valid = || expected.split('`').skip(1).step_by(2);
+        let valid = || valid_keys(expected);
         let is_misspelt = valid().any(|valid| strsim::levenshtein(&key.to_lowercase(), &valid.to_lowercase()) <= 2);
         let valid = valid().collect::<Vec<_>>().join(", ");
         return (!is_misspelt).then(|| format!("unknown key in {place}; use {valid}, and put a password in quotes"));

@@ -2,12 +2,14 @@
 
 mod acl;
 mod file;
+mod provider;
 mod scalar;
 mod security;
 #[cfg(test)]
 mod tests;
 mod upkeep;
 mod validate;
+mod yaml;
 
 use std::io::Read;
 use std::net::IpAddr;
@@ -25,6 +27,9 @@ pub use scalar::{Scalar, Secret};
 pub use security::{CLIENT_SECTION, Jwt, KeyFiles, PEER_SECTION, TlsConfig, Transport};
 
 const LARGEST_FILE: u64 = 1 << 20;
+
+/// Gives a variable's value.
+type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Serialises to a file that means the same, for `config check`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -76,6 +81,7 @@ pub struct EtcdConfig {
     pub bin_dir: Option<PathBuf>,
     pub bind_address: Option<IpAddr>,
     pub advertise_address: Option<String>,
+    pub also_advertise: Vec<String>,
     pub backend_quota: u64,
     pub max_request_bytes: Option<u64>,
     pub auto_compaction_mode: String,
@@ -150,13 +156,13 @@ impl Config {
         std::fs::File::open(path)
             .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read the configuration {}; name it with --config", path.display()))?;
-        Config::parse(&bytes).with_context(|| path.display().to_string())
+        Config::parse(&bytes, &|variable| std::env::var(variable).ok()).with_context(|| path.display().to_string())
     }
 
-    fn parse(bytes: &[u8]) -> Result<Config> {
+    fn parse(bytes: &[u8], environment: Environment) -> Result<Config> {
         ensure!(bytes.len() as u64 <= LARGEST_FILE, "a configuration holds at most 1 MiB; is this the right file?");
         let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.context("this is not UTF-8 text; save the configuration as UTF-8")?;
-        validate::validate(file::parse(text.trim_start_matches('\u{feff}'))?)
+        validate::validate(file::parse(text.trim_start_matches('\u{feff}'))?, environment)
     }
 }

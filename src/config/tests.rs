@@ -3,11 +3,11 @@ use super::*;
 const SMALLEST: &str = "asg: {provider: aws}\nsnapshot: {provider: s3, bucket: backups}\n";
 
 fn parse(text: &str) -> Config {
-    Config::parse(text.as_bytes()).unwrap()
+    Config::parse(text.as_bytes(), &|_| None).unwrap()
 }
 
 fn refusal(text: &str) -> String {
-    format!("{:#}", Config::parse(text.as_bytes()).unwrap_err())
+    format!("{:#}", Config::parse(text.as_bytes(), &|_| None).unwrap_err())
 }
 
 #[test]
@@ -104,11 +104,11 @@ fn a_static_list_must_tell_its_members_apart() {
 #[test]
 fn a_file_that_is_no_configuration_is_refused() {
     assert!(refusal("").contains("asg.provider is missing"));
-    assert!(refusal("asg: {provider: gcp}").contains("use aws or static"));
+    assert!(refusal("asg: {provider: gcp}").contains("use aws, static or sts"));
     assert!(refusal("eco:\n  asg:\n\tprovider: aws").contains("line 3: YAML cannot be indented with tabs"));
     assert!(refusal("- a\n- b").contains("expected keys and their values"));
     assert!(refusal(&"# padding\n".repeat(110_000)).contains("at most 1 MiB"));
-    assert!(format!("{:#}", Config::parse(b"\xff\xfea\0").unwrap_err()).contains("not UTF-8"));
+    assert!(format!("{:#}", Config::parse(b"\xff\xfea\0", &|_| None).unwrap_err()).contains("not UTF-8"));
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn no_mutation_of_an_example_panics() {
         for _ in 0..8 {
             bytes[random.usize(..example.len())] = random.choice(*b"\n :-[{&*\"'0a#\t").unwrap();
         }
-        Config::parse(&bytes).is_err()
+        Config::parse(&bytes, &|_| None).is_err()
     });
     assert!(refused.count() > 1000);
 }
@@ -184,4 +184,77 @@ fn blank_security_sections_mean_the_defaults() {
         client-transport-security: {auto-tls: 'false', cert-file: , key-file: }\n  peer-transport-security: {auto-tls: true, \
         peer-client-cert-auth: false, trusted-ca-file: }";
     assert_eq!(parse(&format!("{SMALLEST}{blank}")), parse(SMALLEST));
+}
+
+#[test]
+fn anchors_and_merge_keys_mean_what_they_stand_for() {
+    let ports = |peer: &str| {
+        let client = "&tls {cert-file: /a, key-file: /b, trusted-ca-file: /ca, client-cert-auth: yes}";
+        parse(&format!("{SMALLEST}etcd:\n  client-transport-security: {client}\n  peer-transport-security: {peer}"))
+    };
+    let whole = ports("{cert-file: /a, key-file: /b, trusted-ca-file: /ca, client-cert-auth: true}");
+    assert_eq!([ports("*tls"), ports("{<<: *tls}")], [whole.clone(), whole]);
+    let changed = ports("{cert-file: /c, key-file: /b}");
+    assert_eq!(ports("{cert-file: /c, <<: *tls, trusted-ca-file: , client-cert-auth: no}"), changed);
+    assert_eq!(ports("{<<: [{cert-file: /c, trusted-ca-file: , client-cert-auth: }, *tls]}"), changed);
+    assert!(refusal(&format!("{SMALLEST}etcd: {{<<: {{data-dri: /a}}}}")).contains("nearest valid key is `data-dir`"));
+    assert!(refusal(&format!("{SMALLEST}name: *missing")).contains("unknown anchor"));
+}
+
+#[test]
+fn a_file_that_expands_or_nests_without_bound_is_refused() {
+    let doubling = (1..60).map(|n| format!("  - &a{n} {{<<: [*a{}, *a{}]}}\n", n - 1, n - 1));
+    let doubling = format!("asg:\n  members:\n  - &a0 {{name: a}}\n{}", doubling.collect::<String>());
+    let wide = format!(
+        "etcd: {{init-acl: {{users: [{{roles: &r [{}]}}, {}]}}}}",
+        "root,".repeat(60_000),
+        "{roles: *r},".repeat(40_000)
+    );
+    for text in [doubling, wide, "asg: &a {<<: *a}".to_owned()] {
+        assert!(refusal(&text).contains("expands too far"), "{text:.80}");
+    }
+    assert!(refusal(&"[".repeat(1 << 20)).contains("more than 100 brackets"));
+}
+
+#[test]
+fn the_sts_provider_is_the_list_that_the_environment_describes() {
+    let with = |changed: &str, value: &str| {
+        let variables = [
+            (changed, value),
+            ("STATEFULSET_NAME", "kv"),
+            ("STATEFULSET_NAMESPACE", "shop"),
+            ("STATEFULSET_SERVICE_NAME", "peers"),
+            ("STATEFULSET_DNS_CLUSTER_SUFFIX", "k8s.example"),
+            ("STATEFULSET_REPLICAS", "1"),
+            ("HOSTNAME", "kv-0"),
+        ];
+        let environment = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+        Config::parse(b"eco: {asg: {provider: sts}, snapshot: {provider: file}}", &environment)
+    };
+    let listed = "name: kv\nasg: {provider: static, name: kv-0, members: [{name: kv-0, address: kv-0.peers.shop.svc.k8s.example}]}\n\
+        snapshot: {provider: file}\netcd: {bind-address: 0.0.0.0}";
+    assert_eq!(with("", "").unwrap(), parse(listed));
+    for (variable, value, expected) in [
+        ("STATEFULSET_NAMESPACE", "", "needs STATEFULSET_NAMESPACE"),
+        ("STATEFULSET_REPLICAS", "three", "is not a number"),
+        ("STATEFULSET_SERVICE_NAME", "a b", "make no address"),
+        ("HOSTNAME", "kv-1", "not among kv-0 to kv-0"),
+    ] {
+        let message = format!("{:#}", with(variable, value).unwrap_err());
+        assert!(message.contains(expected), "{variable}: {message}");
+    }
+}
+
+#[test]
+fn a_file_of_ecos_with_every_key_is_taken_as_it_is() {
+    let config = parse(include_str!("../../tests/formats/eco.yaml"));
+    assert_eq!((config.check_interval, config.snapshot.interval), (Duration::from_secs(15), Duration::from_secs(5400)));
+    assert_eq!((config.etcd.backend_quota, config.etcd.max_request_bytes), (4 << 30, Some(3_000_000)));
+    assert!(config.etcd.client_transport_security.client_cert_auth && config.etcd.peer_transport_security.auto_tls);
+    assert_eq!(
+        config.etcd.init_acl.unwrap().passwords().map(|(user, _)| user).collect::<Vec<_>>(),
+        ["billing", "root"]
+    );
+    assert_eq!(config.warnings.len(), 1);
+    assert!(config.warnings[0].contains("rangeEnd has no effect beside prefix"));
 }

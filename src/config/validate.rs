@@ -1,21 +1,20 @@
 //! Defaults, and the checks that need more than one value.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::scalar::{Port, Scalar, Value};
+use super::scalar::{Scalar, Value};
 use super::{
-    CLIENT_SECTION, Config, EtcdConfig, GroupConfig, Provider, RecoveryConfig, RecoveryMode, S3Config, SnapshotConfig,
-    StaticMember, StoreConfig, TlsConfig, acl, file, security, upkeep,
+    CLIENT_SECTION, Config, Environment, EtcdConfig, RecoveryConfig, RecoveryMode, S3Config, SnapshotConfig,
+    StoreConfig, TlsConfig, acl, file, provider, security, upkeep,
 };
-use crate::cluster::{Endpoint, Ports, check_name};
 use crate::plan::{Keep, access::ROOT};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-pub fn validate(file: file::File) -> Result<Config> {
+pub fn validate(mut file: file::File, environment: Environment) -> Result<Config> {
+    provider::expand_stateful_set(&mut file, environment)?;
     let mut warnings = Vec::new();
     ensure!(
         file.join.is_none_or(|urls| urls.is_empty()),
@@ -24,7 +23,7 @@ pub fn validate(file: file::File) -> Result<Config> {
     let snapshot = file.snapshot.unwrap_or_default();
     let recovery = file.recovery.unwrap_or_default();
     let tls = security::tls(file.tls.unwrap_or_default())?;
-    let asg = provider(file.asg.unwrap_or_default(), &mut warnings)?;
+    let asg = provider::validate(file.asg.unwrap_or_default(), &mut warnings)?;
     let etcd = etcd(file.etcd.unwrap_or_default(), &tls, &mut warnings)?;
     let config = Config {
         name: file.name.0,
@@ -65,80 +64,6 @@ fn at_least(key: &str, value: &Value<Duration>, default: Duration, least: Durati
     Ok(duration)
 }
 
-fn provider(asg: file::Asg, warnings: &mut Vec<String>) -> Result<Provider> {
-    let group = GroupConfig {
-        launch_hook: hook("asg.launch-hook", asg.launch_hook)?,
-        terminate_hook: hook("asg.terminate-hook", asg.terminate_hook)?,
-        replace_unhealthy: asg.replace_unhealthy.0.unwrap_or(false),
-    };
-    match asg.provider.0.as_deref() {
-        Some("aws") => {
-            ensure!(
-                asg.members.is_none_or(|members| members.is_empty()),
-                "asg.members: the aws provider takes its members from the group; remove the list, or use `provider: static`"
-            );
-            ensure!(asg.name.0.is_none(), "asg.name: on AWS a member's name is its instance id; remove the key");
-            Ok(Provider::Aws(group))
-        }
-        Some("static") => {
-            ensure!(
-                group == GroupConfig::default(),
-                "asg: launch-hook, terminate-hook and replace-unhealthy need an Auto Scaling group; remove them"
-            );
-            let members = static_members(asg.members.unwrap_or_default())?;
-            if members.len().is_multiple_of(2) {
-                warnings.push(format!(
-                    "asg.members: {} members survive no more failures than {}",
-                    members.len(),
-                    members.len() - 1
-                ));
-            }
-            let name = asg.name.0.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
-            Ok(Provider::Static { name, members })
-        }
-        Some("docker") => {
-            bail!("asg.provider: there is no docker provider; for a cluster on this machine, run `etcd-warden dev`")
-        }
-        Some(other) => bail!("asg.provider: {other:?} is not a provider; use aws or static"),
-        None => bail!("asg.provider is missing; set it to aws or static"),
-    }
-}
-
-fn hook(key: &str, name: Value<String>) -> Result<Option<String>> {
-    let is_fit =
-        |name: &String| name.len() <= 255 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_/".contains(c));
-    ensure!(name.0.as_ref().is_none_or(is_fit), "{key}: give the hook's name: up to 255 letters, digits, -, _ or /");
-    Ok(name.0)
-}
-
-fn static_members(listed: Vec<file::Member>) -> Result<Vec<StaticMember>> {
-    ensure!(!listed.is_empty(), "asg.members is empty; list each host as {{name: NAME, address: ADDRESS}}");
-    let (mut names, mut sockets, mut members) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
-    for (index, member) in listed.into_iter().enumerate() {
-        let key = format!("asg.members[{index}]");
-        let name = member.name.0.with_context(|| format!("{key} needs a name"))?;
-        check_name(&name).map_err(|error| anyhow!("{key}.name: {error}"))?;
-        ensure!(names.insert(name.clone()), "{key}: {name:?} is listed twice; give each member its own name");
-        let address = member.address.0.with_context(|| format!("{key} needs an address"))?.0;
-        let (given, usual) = (member.ports.unwrap_or_default(), Ports::default());
-        let or = |given: Value<Port>, usual: u16| given.0.map_or(usual, |port| port.0);
-        let ports = Ports {
-            status: or(given.status, usual.status),
-            client: or(given.client, usual.client),
-            peer: or(given.peer, usual.peer),
-            metrics: or(given.metrics, usual.metrics),
-        };
-        for port in [ports.status, ports.client, ports.peer, ports.metrics] {
-            ensure!(
-                sockets.insert((address.clone(), port)),
-                "{key}: port {port} of {address} is used twice; change the address, or set `ports`"
-            );
-        }
-        members.push(StaticMember { name, endpoint: Endpoint { address, ports } });
-    }
-    Ok(members)
-}
-
 fn etcd(etcd: file::Etcd, tls: &TlsConfig, warnings: &mut Vec<String>) -> Result<EtcdConfig> {
     let mode = etcd.auto_compaction_mode.0.unwrap_or_else(|| "periodic".to_owned());
     let retention = etcd.auto_compaction_retention.0.unwrap_or_else(|| "0".to_owned());
@@ -162,7 +87,7 @@ fn etcd(etcd: file::Etcd, tls: &TlsConfig, warnings: &mut Vec<String>) -> Result
         "etcd.backend-quota: {backend_quota} bytes hold no database; add a unit, as in 2GiB"
     );
     let clients = security::clients(etcd.client_transport_security.unwrap_or_default(), tls, warnings)?;
-    let init_acl = acl::validate(etcd.init_acl.unwrap_or_default())?;
+    let init_acl = acl::validate(etcd.init_acl.unwrap_or_default(), warnings)?;
     let jwt = security::jwt(etcd.jwt_auth_token_config.unwrap_or_default())?;
     ensure!(
         init_acl.is_none() || clients.client_cert_auth,
@@ -186,6 +111,7 @@ fn etcd(etcd: file::Etcd, tls: &TlsConfig, warnings: &mut Vec<String>) -> Result
         bin_dir: etcd.bin_dir.0,
         bind_address: etcd.bind_address.0,
         advertise_address: etcd.advertise_address.0.map(|host| host.0),
+        also_advertise: etcd.also_advertise.into_iter().flatten().filter_map(|host| Some(host.0?.0)).collect(),
         backend_quota,
         max_request_bytes: etcd.max_request_bytes.0.map(|size| size.0).filter(|size| *size > 0),
         auto_compaction_mode: mode,

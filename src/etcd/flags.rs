@@ -1,5 +1,6 @@
 //! etcd's command line. Each flag is one `--name=value` argument, so no value can become a flag of its own.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
@@ -128,10 +129,12 @@ impl Flags<'_> {
         }
         let ports = me.endpoint.ports;
         let listen = |port| SocketAddr::new(*bind, port);
-        let advertised = Endpoint {
-            address: config.advertise_address.clone().unwrap_or_else(|| me.endpoint.address.clone()),
-            ports,
-        };
+        let hosts = [config.advertise_address.as_ref().unwrap_or(&me.endpoint.address)]
+            .into_iter()
+            .chain(&config.also_advertise);
+        let url =
+            |host: &String| format!("{scheme}://{}", Endpoint { address: host.clone(), ports }.authority(ports.client));
+        let advertised: BTreeSet<String> = hosts.map(url).collect();
         // etcd matches the others by URL, and ignores the list once it has a log.
         let others = launch.join.iter().flatten().filter(|member| member.id != launch.member);
         let others: String = others.map(|member| format!(",member-{}={}", member.id, member.peer_url)).collect();
@@ -141,7 +144,7 @@ impl Flags<'_> {
             format!("--listen-client-urls={scheme}://{}", listen(ports.client)),
             format!("--listen-peer-urls=https://{}", listen(ports.peer)),
             format!("--listen-metrics-urls=http://{}", listen(ports.metrics)),
-            format!("--advertise-client-urls={scheme}://{}", advertised.authority(ports.client)),
+            format!("--advertise-client-urls={}", Vec::from_iter(advertised).join(",")),
             format!("--initial-advertise-peer-urls={}", peer_url(&me.endpoint)),
             format!("--initial-cluster={}={}{others}", me.name, peer_url(&me.endpoint)),
             format!("--initial-cluster-token={}", launch.generation),

@@ -187,7 +187,7 @@ fn client_port(config: &Config, caller: Option<&Caller>, address: Option<&str>) 
         (None, _) => Ok(Port::Plain),
         (Some(Caller::AutoTls), _) => Ok(Port::AutoTls),
         (Some(Caller::Issued(authority)), _) => {
-            let extra = config.tls.extra_names.iter().map(String::as_str);
+            let extra = config.tls.extra_names.iter().chain(&config.etcd.also_advertise).map(String::as_str);
             let on_loopback = config.etcd.bind_address.is_some_and(|bind| bind.is_unspecified());
             let local = ["localhost", "127.0.0.1", "::1"].into_iter().filter(|_| on_loopback);
             let names = address.into_iter().chain(advertised).chain(extra).chain(local).map(str::to_owned).collect();
@@ -196,7 +196,8 @@ fn client_port(config: &Config, caller: Option<&Caller>, address: Option<&str>) 
             Ok(Port::Issued(Box::new(issued?)))
         }
         (Some(Caller::Given { .. }), Some(files)) => {
-            let port = Port::given(CLIENT_SECTION, files, transport, advertised.or(address))?;
+            let hosts = advertised.or(address).into_iter().chain(config.etcd.also_advertise.iter().map(String::as_str));
+            let port = Port::given(CLIENT_SECTION, files, transport, hosts)?;
             let own = Identity::read(files)?;
             if !own.leaf.is_self_signed()
                 && let Err(error) = Trust::for_servers(transport, &own.intermediates)?.verify_server(&own)

@@ -53,10 +53,15 @@ impl Port {
         }
     }
 
-    /// The user's files, if etcd could serve `host` with them.
-    pub fn given(section: &str, files: &KeyFiles, transport: &Transport, host: Option<&str>) -> Result<Port> {
+    /// The user's files, if etcd could serve these hosts with them.
+    pub fn given<'a>(
+        section: &str,
+        files: &KeyFiles,
+        transport: &Transport,
+        hosts: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Port> {
         let (own, file) = (Identity::read(files)?, files.cert_file.display());
-        if let Some(host) = host.filter(|host| !is_named_in(&own.leaf, host)) {
+        if let Some(host) = hosts.into_iter().find(|host| !is_named_in(&own.leaf, host)) {
             bail!(
                 "the certificate in {file} does not name {host}, only [{}]; add that name to it, or have certificates issued under `tls`",
                 own.leaf.names.join(", ")
