@@ -11,6 +11,9 @@ pub async fn run(file: &ConfigFile) -> Result<()> {
     discovery::check(&config).map_err(wrong_call)?;
     let programs = Programs::find(config.etcd.bin_dir.as_deref()).await?;
     programs.check_arguments(&config.etcd.extra_args).await.map_err(wrong_call)?;
+    if config.has_plain_peers() {
+        programs.check_isolation().await?;
+    }
     for warning in config.warnings.iter().cloned().chain(programs.version.hazards()) {
         tracing::warn!("{warning}");
     }

@@ -174,7 +174,7 @@ async fn verify(deployment: &Deployment) -> Result<()> {
         None => None,
     };
     let endpoint = Endpoint { address: "localhost".to_owned(), ports: Ports::default() };
-    let (by, scratch) = (Seat { name: "operator".to_owned(), endpoint, zone: None, mount: String::new() }, scratch()?);
+    let (by, scratch) = (Seat::new("operator".to_owned(), endpoint), scratch()?);
     let (ledger, live) = (&deployment.ledger, live.as_ref());
     let drill = Drill { ledger, programs: &programs, scratch: scratch.path(), generation, live, by: &by };
     let report = Progress::during("restoring the newest backup in private", drill.hold()).await?;

@@ -122,4 +122,18 @@ pub struct Seat {
     pub zone: Option<String>,
     /// The mount point that holds its data directory. An empty directory on another mount proves no loss.
     pub mount: String,
+    /// Its peer port speaks HTTP without TLS.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub plain_peer: bool,
+}
+
+impl Seat {
+    /// In no zone, and on no mount yet.
+    pub fn new(name: String, endpoint: Endpoint) -> Seat {
+        Seat { name, endpoint, zone: None, mount: String::new(), plain_peer: false }
+    }
+
+    pub fn peer_url(&self) -> String {
+        format!("{}://{}", if self.plain_peer { "http" } else { "https" }, self.endpoint.peer_authority())
+    }
 }

@@ -159,6 +159,10 @@ impl Config {
         Config::parse(&bytes, &|variable| std::env::var(variable).ok()).with_context(|| path.display().to_string())
     }
 
+    pub fn has_plain_peers(&self) -> bool {
+        self.tls.peer_ca.is_none() && self.etcd.peer_transport_security == Transport::default()
+    }
+
     fn parse(bytes: &[u8], environment: Environment) -> Result<Config> {
         ensure!(bytes.len() as u64 <= LARGEST_FILE, "a configuration holds at most 1 MiB; is this the right file?");
         let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));

@@ -129,8 +129,11 @@ pub(super) fn clients(given: file::Transport, tls: &TlsConfig, warnings: &mut Ve
 pub(super) fn peers(given: file::Transport, tls: &TlsConfig) -> Result<Transport> {
     let transport = transport(PEER_SECTION, given, tls.peer_ca.is_some(), true)?;
     ensure!(
-        transport.auto_tls || transport.certificate.is_some() || tls.peer_ca.is_some(),
-        "{PEER_SECTION}: peers always use TLS; set auto-tls to true, give cert-file and key-file, or set tls.peer-ca"
+        transport.auto_tls
+            || transport.certificate.is_some()
+            || tls.peer_ca.is_some()
+            || transport == Transport::default(),
+        "{PEER_SECTION}: without cert-file and key-file, peers use plain HTTP; give those, or remove the other files"
     );
     ensure!(
         transport.client_cert_auth || tls.peer_ca.is_none(),

@@ -137,7 +137,7 @@ fn security_settings_that_cannot_work_are_refused() {
         (clients("auto-tls: true, client-cert-auth: true"), "under auto-tls etcd verifies nobody"),
         (clients("cert-file: /a, key-file: /b, client-cert-auth: true"), "needs trusted-ca-file"),
         (clients("cert-file: /a, key-file: /b") + "\n" + ISSUED, "remove that CA, or these certificate files"),
-        ("etcd: {peer-transport-security: {auto-tls: false}}".into(), "peers always use TLS"),
+        ("etcd: {peer-transport-security: {auto-tls: false, trusted-ca-file: /ca}}".into(), "peers use plain HTTP"),
         ("tls: {cert-ttl: 59s}".into(), "use at least 1m"),
         ("tls: {extra-names: [a.example]}".into(), "set tls.client-ca"),
         ("etcd: {init-acl: {rootPassword: x}}".into(), "needs client certificates"),

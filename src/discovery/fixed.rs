@@ -25,7 +25,7 @@ impl FixedList {
                 names.join(", ")
             )
         })?;
-        let me = Seat { name: me.name.clone(), endpoint: me.endpoint.clone(), zone: None, mount: String::new() };
+        let me = Seat::new(me.name.clone(), me.endpoint.clone());
         Ok(FixedList { me, scope: super::static_scope(config), members: Mutex::new(members.to_vec()) })
     }
 }

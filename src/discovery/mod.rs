@@ -15,7 +15,7 @@ use crate::plan::{Fact, Fleet, Notices, Request};
 
 #[async_trait]
 pub trait Discovery: Send + Sync {
-    /// This node. Its `mount` is left for the caller to fill in.
+    /// This node. Its `mount` and `plain_peer` are left for the caller to fill in.
     fn me(&self) -> &Seat;
 
     /// Unknown until a survey has found it, unless the local state remembers it.

@@ -12,8 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tonic::Code;
 use tonic::transport::Channel;
 
-use super::peer_url;
-use crate::cluster::{Endpoint, Id, Ports, Position, Version};
+use crate::cluster::{Endpoint, Id, Ports, Position, Seat, Version};
 use crate::pki::Caller;
 use crate::plan::{Alarm, AlarmKind, Change, EtcdMember, MemberList, Probe};
 
@@ -165,16 +164,16 @@ impl Client {
         Ok(Position::new(self.read_linearizably().await?, auth.revision, auth.enabled))
     }
 
-    pub async fn request(&self, change: &Change, me: &Endpoint) -> Result<()> {
+    pub async fn request(&self, change: &Change, me: &Seat) -> Result<()> {
         let (mut cluster, mut maintenance) = (self.etcd.cluster_client(), self.etcd.maintenance_client());
         let call = async {
             match change {
                 Change::AddLearner => {
-                    cluster.member_add([peer_url(me)], Some(MemberAddOptions::new().with_is_learner())).await.map(drop)
+                    cluster.member_add([me.peer_url()], Some(MemberAddOptions::new().with_is_learner())).await.map(drop)
                 }
                 Change::Promote(id) => cluster.member_promote(id.0).await.map(drop),
                 Change::Remove(id) => cluster.member_remove(id.0).await.map(drop),
-                Change::UpdatePeerUrl(id) => cluster.member_update(id.0, [peer_url(me)]).await.map(drop),
+                Change::UpdatePeerUrl(id) => cluster.member_update(id.0, [me.peer_url()]).await.map(drop),
                 Change::MoveLeader(id) => maintenance.move_leader(id.0).await.map(drop),
                 Change::Disarm(Alarm { member, kind }) => {
                     let mut options = AlarmOptions::new();

@@ -69,10 +69,6 @@ pub fn check_extra_argument(argument: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn peer_url(endpoint: &Endpoint) -> String {
-    format!("https://{}", endpoint.peer_authority())
-}
-
 pub(super) fn client_tls(serving: &Serving) -> Vec<String> {
     tls("--", serving)
 }
@@ -142,11 +138,11 @@ impl Flags<'_> {
             format!("--name={}", me.name),
             format!("--data-dir={}", config.data_dir.display()),
             format!("--listen-client-urls={scheme}://{}", listen(ports.client)),
-            format!("--listen-peer-urls=https://{}", listen(ports.peer)),
+            format!("--listen-peer-urls={}://{}", if me.plain_peer { "http" } else { "https" }, listen(ports.peer)),
             format!("--listen-metrics-urls=http://{}", listen(ports.metrics)),
             format!("--advertise-client-urls={}", Vec::from_iter(advertised).join(",")),
-            format!("--initial-advertise-peer-urls={}", peer_url(&me.endpoint)),
-            format!("--initial-cluster={}={}{others}", me.name, peer_url(&me.endpoint)),
+            format!("--initial-advertise-peer-urls={}", me.peer_url()),
+            format!("--initial-cluster={}={}{others}", me.name, me.peer_url()),
             format!("--initial-cluster-token={}", launch.generation),
             // Never `new`: should the files vanish at this moment, etcd fails instead of founding an empty cluster.
             "--initial-cluster-state=existing".to_owned(),

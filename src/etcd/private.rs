@@ -1,7 +1,7 @@
 //! An etcd on scratch data that nothing can reach: it listens only on Unix sockets in a private folder.
 //!
-//! Nor can it reach its old peers, which it dials until it has applied their removal: it is given no CA, not even the
-//! system's, so it trusts none of them.
+//! Nor can it reach its old peers, which it dials until it has applied their removal: it may open no IP socket. Where
+//! the kernel cannot enforce that, peers must use TLS, and it is given no CA, not even the system's, to trust them by.
 //!
 //! Its data may have auth on, so we call it as root, with a certificate from a CA that is made for the occasion.
 
@@ -15,8 +15,9 @@ use anyhow::{Result, bail};
 use tokio::net::UnixStream;
 
 use super::flags::client_tls;
+use super::isolation::deny_the_network;
 use super::process::Ending;
-use super::{Client, Process, Programs, peer_url};
+use super::{Client, Process, Programs};
 use crate::cluster::{Generation, Seat};
 use crate::pki::{Authority, Caller, Issued, Serving};
 
@@ -64,11 +65,14 @@ impl PrivateEtcd {
             "--quota-backend-bytes=-1",
             "--log-level=warn",
         ]);
+        if matches!(startup, Startup::Copy) {
+            deny_the_network(&mut command, false)?;
+        }
         match startup {
             Startup::Founder(seat, generation) => command.args([
                 format!("--name={}", seat.name),
-                format!("--initial-advertise-peer-urls={}", peer_url(&seat.endpoint)),
-                format!("--initial-cluster={}={}", seat.name, peer_url(&seat.endpoint)),
+                format!("--initial-advertise-peer-urls={}", seat.peer_url()),
+                format!("--initial-cluster={}={}", seat.name, seat.peer_url()),
                 format!("--initial-cluster-token={generation}"),
                 // Even alone, it waits up to one election timeout before it leads.
                 "--heartbeat-interval=20".to_owned(),

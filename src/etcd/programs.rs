@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::process::Command;
 
-use super::peer_url;
+use super::isolation::deny_the_network;
 use super::process::{bound_to_us, failure_in};
 use crate::cluster::{Generation, Seat, Version};
 
@@ -86,6 +86,16 @@ impl Programs {
         command(&self.etcd)
     }
 
+    /// With plain peers, nothing else keeps a private copy of the data from talking to them.
+    pub async fn check_isolation(&self) -> Result<()> {
+        let mut etcd = self.etcd();
+        deny_the_network(&mut etcd, true)?;
+        output(etcd.arg("--version"), QUICK).await.map(drop).context(
+            "peers in plain HTTP need seccomp, to cut a private copy of etcd off from them; allow that system call, or \
+             set etcd.peer-transport-security.auto-tls",
+        )
+    }
+
     /// etcd parses its flags before it looks at `--version`, so this finds a bad one without starting anything.
     pub async fn check_arguments(&self, arguments: &[String]) -> Result<()> {
         let output = output(self.etcd().arg("--version").args(arguments), QUICK).await?;
@@ -109,7 +119,7 @@ impl Programs {
         generation: Generation,
         bump: Option<i64>,
     ) -> Result<()> {
-        let url = peer_url(&seat.endpoint);
+        let url = seat.peer_url();
         let mut restore = command(&self.etcdutl);
         restore.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(data_dir).args([
             format!("--name={}", seat.name),

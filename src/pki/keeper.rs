@@ -229,7 +229,9 @@ fn peer_port(config: &Config, address: Option<&str>) -> Result<Port> {
         )?;
         return Ok(Port::Issued(Box::new(issued)));
     }
-    let Some(files) = &transport.certificate else { return Ok(Port::AutoTls) };
+    let Some(files) = &transport.certificate else {
+        return Ok(if transport.auto_tls { Port::AutoTls } else { Port::Plain });
+    };
     let port = Port::given(PEER_SECTION, files, transport, address)?;
     // etcd verifies its peers against this file alone, or else against the system's CAs.
     let trust = match &transport.trusted_ca_file {

@@ -90,6 +90,7 @@ fn is_own_fault(now: &Situation, step: &Step) -> bool {
                 | Wait::SeparateStores(_)
                 | Wait::NoQuorum { .. }
                 | Wait::Version(_)
+                | Wait::PeerScheme { .. }
                 | Wait::Left
         ),
         Step::Act(_) | Step::Exit(_) => false,

@@ -94,7 +94,12 @@ fn update(cluster: &mut Cluster, list: &MemberList, absence_counts: impl Fn(&Mem
 
 fn unsupervised_seat(listed: &EtcdMember) -> Seat {
     let name = if listed.name.is_empty() { listed.id.to_string() } else { listed.name.clone() };
-    Seat { name, endpoint: listed.endpoint.clone(), zone: None, mount: String::new() }
+    Seat { plain_peer: listed.has_plain_peer(), ..Seat::new(name, listed.endpoint.clone()) }
+}
+
+/// A member without TLS cannot call one that has a self-signed certificate, so a cluster cannot mix the two.
+pub(super) fn other_scheme(me: &Seat, mut are_plain: impl Iterator<Item = bool>) -> Option<Wait> {
+    are_plain.all(|plain| plain != me.plain_peer).then_some(Wait::PeerScheme { plain: !me.plain_peer })
 }
 
 /// Keeps this node's entry true when its address or mount has changed, or the record was rebuilt without it.
@@ -266,6 +271,7 @@ impl Membership<'_> {
         self.now
             .unfit()
             .or_else(|| versions::bars_joining(self.now))
+            .or_else(|| other_scheme(me, self.list.members.iter().map(EtcdMember::has_plain_peer)))
             .or_else(|| members.iter().find(has_my_seat).map(|member| Wait::SeatTaken { by: member.id.to_string() }))
             .or_else(|| {
                 members
@@ -307,7 +313,7 @@ impl Membership<'_> {
         if now.is_leaving() {
             return self.leave(me);
         }
-        if let Some(listed) = self.list.member(me.id).filter(|listed| !me.seat.endpoint.is_peer_url(&listed.peer_url)) {
+        if let Some(listed) = self.list.member(me.id).filter(|listed| listed.peer_url != me.seat.peer_url()) {
             // On some versions, updating a learner promotes it behind the record's back.
             return match me.role {
                 _ if !listed.learner => self.ask(Change::UpdatePeerUrl(me.id)),

@@ -300,3 +300,9 @@ pub struct EtcdMember {
     pub endpoint: Endpoint,
     pub learner: bool,
 }
+
+impl EtcdMember {
+    pub fn has_plain_peer(&self) -> bool {
+        self.peer_url.starts_with("http://")
+    }
+}

@@ -4,6 +4,7 @@
 
 use std::ops::ControlFlow;
 
+use super::membership::other_scheme;
 use super::memory::ATTEMPTS;
 use super::situation::{Situation, Standing};
 use super::{Action, Disk, Files, Launch, PASS, Rule, Step, Task, Wait, act, versions, wait};
@@ -150,6 +151,10 @@ fn keep_running(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -
         return PASS;
     }
     if let Some(reason) = versions::bars_starting(now, data).filter(|_| disk.files == Files::Whole) {
+        return wait(reason);
+    }
+    let own = record.members().iter().find(|member| member.id == data.member).filter(|_| record.members().len() > 1);
+    if let Some(reason) = own.and_then(|own| other_scheme(&now.seen.me, [own.seat.plain_peer].into_iter())) {
         return wait(reason);
     }
     let join = if disk.files == Files::Whole {

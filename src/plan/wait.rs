@@ -38,6 +38,7 @@ pub enum Wait {
     CatchingUp,
     RemovalWouldCostQuorum { of: String },
     Version(String),
+    PeerScheme { plain: bool },
     Draining,
     QuotaFull { compacts: bool, defragments: bool },
     CorruptionAlarm,
@@ -78,6 +79,7 @@ impl Wait {
             Wait::CatchingUp => "catching-up",
             Wait::RemovalWouldCostQuorum { .. } => "removal-unsafe",
             Wait::Version(_) => "version-mismatch",
+            Wait::PeerScheme { .. } => "peer-scheme-mismatch",
             Wait::Draining => "draining",
             Wait::QuotaFull { .. } => "quota-full",
             Wait::CorruptionAlarm => "corruption-alarm",
@@ -95,6 +97,7 @@ impl Wait {
                 | Wait::Full
                 | Wait::OutOfScope { .. }
                 | Wait::Version(_)
+                | Wait::PeerScheme { .. }
                 | Wait::QuotaFull { .. }
                 | Wait::Disagreement
         )
@@ -177,6 +180,15 @@ impl fmt::Display for Wait {
             }
             Wait::Full => write!(f, "not joining: the cluster has as many voters as it may"),
             Wait::Version(why) => write!(f, "not starting etcd: {why}"),
+            Wait::PeerScheme { plain: true } => write!(
+                f,
+                "not starting etcd: the other members' peer ports are plain HTTP; set etcd.peer-transport-security to \
+                 `auto-tls: false`, without certificates"
+            ),
+            Wait::PeerScheme { plain: false } => write!(
+                f,
+                "not starting etcd: the other members' peer ports use TLS; set etcd.peer-transport-security as they have it"
+            ),
             Wait::Draining => write!(f, "out of service, so that clients move away before a defragmentation"),
             Wait::QuotaFull { compacts, defragments } => write!(
                 f,

@@ -106,7 +106,7 @@ impl Host {
 
     pub fn seat(&self) -> Seat {
         let mount = if self.unmounted.is_some() { "/" } else { "/data" }.to_owned();
-        Seat { name: self.name.clone(), endpoint: endpoint(self.address), zone: None, mount }
+        Seat { mount, ..Seat::new(self.name.clone(), endpoint(self.address)) }
     }
 
     pub fn due(&self) -> Option<Millis> {

@@ -40,7 +40,7 @@ impl Supervisor {
                 Ok(())
             }
             Action::Ask(member, change) => {
-                async { node.dialer.client(member).await?.request(change, &seen.me.endpoint).await }.await
+                async { node.dialer.client(member).await?.request(change, &seen.me).await }.await
             }
             &Action::SetAside { keep } => self.on_disk(move |data_dir| data_dir.set_aside(keep)).await,
             Action::DeleteAside => self.on_disk(DataDir::delete_aside).await,

@@ -67,7 +67,7 @@ impl Observer {
             peers: Peers::new()?,
             started: Instant::now(),
             boot: Id(fastrand::u64(..)),
-            me: node.discovery.me().clone(),
+            me: Seat { plain_peer: node.config.has_plain_peers(), ..node.discovery.me().clone() },
             listed: None,
             glances: 0,
             tail: None,

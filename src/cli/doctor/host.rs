@@ -29,6 +29,9 @@ pub async fn etcd(findings: &mut Findings, config: &Config) -> Option<Version> {
     let programs = findings.require("etcd", Programs::find(config.etcd.bin_dir.as_deref()).await)?;
     let accepted = programs.check_arguments(&config.etcd.extra_args).await;
     findings.conclude("etcd", accepted.map(|()| format!("etcd and etcdutl are {}", programs.version)));
+    if config.has_plain_peers() {
+        findings.require("etcd", programs.check_isolation().await);
+    }
     findings.warn("etcd", programs.version.hazards());
     Some(programs.version)
 }

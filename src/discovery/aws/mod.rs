@@ -62,7 +62,7 @@ impl Group {
         let sdk = sdk_config(Some(identity.region.clone()), CALL_TIMEOUT).await;
         let endpoint = Endpoint { address: identity.private_ip.to_string(), ports: Ports::default() };
         Ok(Group {
-            me: Seat { name: identity.instance_id, endpoint, zone: identity.availability_zone, mount: String::new() },
+            me: Seat { zone: identity.availability_zone, ..Seat::new(identity.instance_id, endpoint) },
             deployment,
             place: format!("{}/{}", identity.account_id, identity.region),
             name: group.map(OnceLock::from).unwrap_or_default(),
