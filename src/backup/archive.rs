@@ -86,6 +86,7 @@ fn write(database: &Path, name: SnapshotName, mut output: impl Write) -> Result<
 }
 
 /// Checks every byte while it writes etcd's snapshot file to `output`. Only a fault in the bytes is `Damaged`.
+/// ECO's have no checksum, so only their size and, later, their pages can show damage.
 pub async fn unpack(mut chunks: Chunks, name: &SnapshotName, output: impl Write + Send + 'static) -> Result<()> {
     let name = name.clone();
     let (sender, receiver) = mpsc::channel(4);
@@ -97,9 +98,24 @@ pub async fn unpack(mut chunks: Chunks, name: &SnapshotName, output: impl Write 
         }
         anyhow::Ok(())
     };
-    let (fed, read) = tokio::join!(feed, blocking(move || read(Drain(receiver, io::Cursor::default()), &name, output)));
+    let (fed, read) = tokio::join!(
+        feed,
+        blocking(move || {
+            let input = Drain(receiver, io::Cursor::default());
+            if name.is_ecos() { read_bare(input, output) } else { read(input, &name, output) }
+        })
+    );
     // A download that broke off looks like a file that is cut short, so its error comes first.
     fed.and(read)
+}
+
+fn read_bare(mut input: impl BufRead, output: impl Write) -> Result<()> {
+    let mut hashed = Hashed(io::BufWriter::with_capacity(CHUNK_SIZE, output), Sha256::new());
+    let size = io::copy(&mut input, &mut hashed).context("cannot write the snapshot")?;
+    ensure!(size > 0 && size % 512 == 0 || has_hash(size), damaged("it is cut short"));
+    let Hashed(mut output, hash) = hashed;
+    let ending = if has_hash(size) { Vec::new() } else { hash.finalize().to_vec() };
+    output.write_all(&ending).and_then(|()| output.flush()).context("cannot write the snapshot")
 }
 
 fn read(mut input: impl BufRead, name: &SnapshotName, mut output: impl Write) -> Result<()> {

@@ -36,6 +36,7 @@ pub async fn verify(ledger: &Ledger, backup: &Backup) -> Result<()> {
 pub async fn export(ledger: &Ledger, backup: &Backup, output: &Path) -> Result<()> {
     fetch(ledger, &backup.snapshot, File::create(output)?).await?;
     journal::replay(ledger, backup, output).await?;
+    facts_of(output).await.with_context(|| format!("cannot use the snapshot {}", backup.snapshot))?;
     let output = output.to_owned();
     if backup.replay_to.is_some() { blocking(move || archive::append_hash(&output)).await } else { Ok(()) }
 }
@@ -58,7 +59,8 @@ pub(super) async fn restore(
     let (started, scratch) = (Instant::now(), data_dir.parent().unwrap_or(data_dir));
     let database = assemble(ledger, backup, scratch).await?;
     require_room(scratch, database.metadata()?.len() + NEW_LOG_SIZE)?;
-    let last_key_revision = facts_of(&database).await?.last_key_revision;
+    let facts = facts_of(&database).await.with_context(|| format!("cannot use the snapshot {}", backup.snapshot))?;
+    let last_key_revision = facts.last_key_revision;
     let bump = first_revision.map(|first| first.saturating_sub(last_key_revision).max(1));
     // The checksums show only that the file is what was uploaded, not that it was sound then.
     let check = async {

@@ -49,7 +49,10 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments) -> Result<()> {
     let deployment = Deployment::open(&arguments.config)?;
     let (view, record) = deployment.own_record().await?;
-    let named = arguments.snapshot.as_ref().map(|name| snapshot::find(&view.catalog, name)).transpose()?;
+    let named = match &arguments.snapshot {
+        Some(name) => Some(snapshot::find(&deployment, &view.catalog, name).await?),
+        None => None,
+    };
     let wanted = named.map(|name| Wanted::Snapshot(name.into())).or(arguments.point.point().map(Wanted::Point));
     let verify = async |backup: &Backup| {
         Progress::during("verifying the backup", backup::verify(&deployment.ledger, backup)).await
@@ -108,7 +111,7 @@ async fn check_file(path: &Path) -> Result<SnapshotName> {
     let position = checked.with_context(|| {
         format!("cannot restore {}; give a whole file from `etcdctl snapshot save`", path.display())
     })?;
-    let generation = Generation { number: Generation::IMPORTED, id: Id(fastrand::u64(..)) };
+    let generation = Generation { number: Generation::IMPORTED, id: Id(fastrand::u64(1..)) };
     Ok(SnapshotName::new(generation, position, Timestamp::now(), "file"))
 }
 
@@ -117,6 +120,7 @@ async fn describe(deployment: &Deployment, record: &Record, backup: &Backup, fil
     let from = match file {
         Some(path) => path.display().to_string(),
         None if backup.replay_to.is_some() => format!("the journal, on top of {source}"),
+        None if source.is_ecos() => source.to_string(),
         None => format!("{source}, taken {}", time(source.time)),
     };
     // The figure is a courtesy, and a restore needs nothing but the store.

@@ -87,9 +87,10 @@ pub async fn run(command: Command) -> Result<()> {
 }
 
 /// Takes a snapshot's whole name, or just its last part.
-pub fn find(catalog: &Catalog, name: &str) -> Result<SnapshotName> {
+pub async fn find(deployment: &Deployment, catalog: &Catalog, name: &str) -> Result<SnapshotName> {
+    let catalog = deployment.ledger.with_ecos(catalog.clone()).await?;
     let is_named = |full: String| full == name || full.rsplit('/').next() == Some(name);
-    let found = catalog.snapshots.iter().find(|snapshot| is_named(snapshot.name.to_string()));
+    let found = catalog.snapshots.iter().chain(catalog.eco.keys()).find(|snapshot| is_named(snapshot.name.to_string()));
     found
         .map(|snapshot| snapshot.name.clone())
         .ok_or_else(|| wrong_call(anyhow!("there is no snapshot {name:?}; `etcd-warden snapshot list` shows them")))
@@ -140,7 +141,10 @@ async fn list(deployment: &Deployment, json: bool) -> Result<()> {
         let span = spans.iter().rfind(|span| span.generation == generation && span.from.revision <= revision);
         Listed { span: span.copied(), ..snapshot.into() }
     };
-    let listed = view.catalog.snapshots.iter().filter(|snapshot| counts(snapshot.name.generation)).map(describe);
+    let ecos = deployment.ledger.with_ecos(Catalog::default()).await?.eco;
+    let ecos = ecos.iter().map(|(snapshot, time)| Listed { time: *time, ..snapshot.into() });
+    let listed =
+        ecos.chain(view.catalog.snapshots.iter().filter(|snapshot| counts(snapshot.name.generation)).map(describe));
     if json {
         return show_json(&listed.collect::<Vec<_>>());
     }
@@ -204,7 +208,7 @@ async fn export(deployment: &Deployment, name: Option<&str>, point: &PointArgume
     let (view, _) = deployment.ledger.view().await?;
     let backup = match (name, point.point()) {
         (Some(name), _) => {
-            let backup = find(&view.catalog, name)?.into();
+            let backup = find(deployment, &view.catalog, name).await?.into();
             write(&backup).await.map(|()| backup)?
         }
         (None, Some(point)) => point::with_backup(deployment, point, write).await?.0,

@@ -1,6 +1,6 @@
 //! The names under `backups/`. A name says all that planning needs, so a listing is enough to choose a snapshot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, str::FromStr};
 
 use jiff::{Timestamp, civil, tz::TimeZone};
@@ -11,6 +11,7 @@ use super::{BACKUPS_PREFIX, DrillName, Generation, check_name, format::stored_as
 const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.3fZ";
 const SNAPSHOTS: &str = "/snapshots/";
 const EXTENSION: &str = ".db.zst";
+const ECO_ENDING: &str = "_etcd.backup";
 const RECORD_COPY: &str = "/record.json";
 
 /// As far as a name holds it.
@@ -59,8 +60,20 @@ impl SnapshotName {
         SnapshotName { generation, position, time: to_millisecond(time), node: node.to_owned() }
     }
 
+    /// It lies at the store's root, is a bare database, and is never deleted. Its name has no time.
+    pub fn is_ecos(&self) -> bool {
+        self.generation == Generation::ECO
+    }
+
     pub fn key(&self) -> String {
-        format!("{BACKUPS_PREFIX}{self}")
+        if self.is_ecos() { self.to_string() } else { format!("{BACKUPS_PREFIX}{self}") }
+    }
+
+    fn parse_ecos(text: &str) -> Option<SnapshotName> {
+        let (node, revision) = text.strip_suffix(ECO_ENDING)?.rsplit_once('_')?;
+        let revision = i64::from_str_radix(revision, 16).ok().filter(|revision| *revision >= 0)?;
+        check_name(node).ok()?;
+        Some(SnapshotName::new(Generation::ECO, Position { revision, users: 0 }, Timestamp::UNIX_EPOCH, node))
     }
 
     fn parse(text: &str) -> Option<SnapshotName> {
@@ -78,6 +91,9 @@ impl SnapshotName {
 impl fmt::Display for SnapshotName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let SnapshotName { generation, position: Position { revision, users }, time, node } = self;
+        if self.is_ecos() {
+            return write!(f, "{node}_{revision:016x}{ECO_ENDING}");
+        }
         write!(f, "{generation}{SNAPSHOTS}{}_r{revision}_u{users}_{node}{EXTENSION}", write_time(*time))
     }
 }
@@ -88,6 +104,7 @@ impl FromStr for SnapshotName {
     /// Accepts only what `Display` writes: anything else in the store is someone else's, and is never deleted.
     fn from_str(text: &str) -> Result<Self, String> {
         SnapshotName::parse(text)
+            .or_else(|| SnapshotName::parse_ecos(text))
             .filter(|name| name.to_string() == text)
             .ok_or_else(|| format!("{text:?} is not a snapshot's name; `etcd-warden snapshot list` shows them"))
     }
@@ -110,6 +127,8 @@ pub struct Catalog {
     /// The generations that have a copy of the record, which is written only once a claim is committed.
     pub committed: BTreeSet<Generation>,
     pub drills: BTreeSet<DrillName>,
+    /// ECO's snapshots, and when each was stored. They are apart from ours, so that retention never sees them.
+    pub eco: BTreeMap<Snapshot, Timestamp>,
 }
 
 impl Catalog {
@@ -120,13 +139,24 @@ impl Catalog {
     /// Takes note of one listed object, unless it is not ours.
     pub fn add(&mut self, key: &str, size: u64, tag: String) {
         let Some(path) = key.strip_prefix(BACKUPS_PREFIX) else { return };
-        if let Ok(name) = path.parse() {
+        if let Some(name) = path.parse().ok().filter(|name: &SnapshotName| !name.is_ecos()) {
             self.snapshots.insert(Snapshot { name, size, tag });
         } else if let Some(Ok(generation)) = path.strip_suffix(RECORD_COPY).map(str::parse) {
             self.committed.insert(generation);
         } else if let Ok(drill) = path.parse() {
             self.drills.insert(drill);
         }
+    }
+
+    /// Takes note of one object at the store's root, if it is a snapshot of ECO's.
+    pub fn add_ecos(&mut self, key: &str, size: u64, tag: String, time: Timestamp) {
+        let name = key.parse().ok().filter(SnapshotName::is_ecos);
+        self.eco.extend(name.map(|name| (Snapshot { name, size, tag }, time)));
+    }
+
+    /// The one that was stored last.
+    pub fn latest_of_eco(&self) -> Option<(&SnapshotName, Timestamp)> {
+        self.eco.iter().map(|(snapshot, time)| (&snapshot.name, *time)).max_by_key(|(_, time)| *time)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -147,7 +177,7 @@ impl Catalog {
     }
 
     pub fn find(&self, name: &SnapshotName) -> Option<&Snapshot> {
-        self.snapshots.iter().find(|snapshot| snapshot.name == *name)
+        self.snapshots.iter().chain(self.eco.keys()).find(|snapshot| snapshot.name == *name)
     }
 }
 
@@ -176,11 +206,29 @@ mod tests {
             format!("backups/{}", NAME.replace("node_a", "node a (copy)")),
             format!("backups/{}", NAME.replace("1225T", "1325T")),
             "backups/3-ab/record.json".to_owned(),
+            "backups/a_000000000000002a_etcd.backup".to_owned(),
             NAME.to_owned(),
         ] {
             catalog.add(&foreign, 1, String::new());
         }
         assert_eq!(catalog, Catalog::default());
+    }
+
+    #[test]
+    fn ecos_names_are_read_but_kept_apart() {
+        let mut catalog = Catalog::default();
+        for key in [
+            "my_node_00000000000001ff_etcd.backup",
+            "a_1ff_etcd.backup",
+            "a_ffffffffffffffff_etcd.backup",
+            "README",
+            NAME,
+        ] {
+            catalog.add_ecos(key, 1, String::new(), Timestamp::UNIX_EPOCH);
+        }
+        let names = catalog.eco.keys().map(|it| (it.name.node.as_str(), it.name.position.revision, it.name.key()));
+        assert_eq!(Vec::from_iter(names), [("my_node", 511, "my_node_00000000000001ff_etcd.backup".to_owned())]);
+        assert!(catalog.snapshots.is_empty());
     }
 
     #[test]

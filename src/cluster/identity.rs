@@ -53,6 +53,8 @@ pub struct Generation {
 impl Generation {
     /// No cluster has number 0: it holds the files that operators bring in with `restore --file`.
     pub const IMPORTED: u32 = 0;
+    /// Stands for whichever cluster ECO took its snapshots of.
+    pub const ECO: Generation = Generation { number: Generation::IMPORTED, id: Id(0) };
 }
 
 impl fmt::Display for Generation {

@@ -228,13 +228,16 @@ pub enum EventKind {
 }
 
 impl Versioned for Record {
-    const NEWEST: u32 = 2;
+    const NEWEST: u32 = 3;
 
-    /// A reader of format 1 would overlook `replay_to`, and restore the bare snapshot.
+    /// A reader of format 1 would overlook `replay_to`, and restore the bare snapshot. One of format 2 would take the
+    /// name of ECO's snapshot for damage, and write over the record.
     fn format(&self) -> u32 {
-        let claimed = self.claim.iter().filter_map(|claim| claim.source.as_ref()).map(|source| &source.backup);
-        let mut pending = claimed.chain(self.restore.iter().map(|request| &request.backup));
-        if pending.any(|backup| backup.replay_to.is_some()) { 2 } else { 1 }
+        let origin = self.cluster.iter().filter_map(|cluster| Some(&cluster.origin.as_ref()?.source.backup));
+        if self.pending_backups().chain(origin).any(|backup| backup.snapshot.is_ecos()) {
+            return 3;
+        }
+        if self.pending_backups().any(|backup| backup.replay_to.is_some()) { 2 } else { 1 }
     }
 }
 
@@ -242,6 +245,12 @@ impl Record {
     /// The record that follows this one, for the caller to change.
     pub fn next(&self, event: Event) -> Record {
         Record { sequence: self.sequence.saturating_add(1), event, ..self.clone() }
+    }
+
+    /// What a claim or a request is about to restore.
+    pub fn pending_backups(&self) -> impl Iterator<Item = &Backup> {
+        let claimed = self.claim.iter().filter_map(|claim| claim.source.as_ref()).map(|source| &source.backup);
+        claimed.chain(self.restore.iter().map(|request| &request.backup))
     }
 
     pub fn generation(&self) -> Option<Generation> {

@@ -84,6 +84,10 @@ impl Store for Counted {
         self.calls.count("store", "list", self.store.list(folder)).await
     }
 
+    async fn list_root(&self) -> Result<Vec<Entry>> {
+        self.calls.count("store", "list", self.store.list_root()).await
+    }
+
     async fn list_after(&self, folder: &str, after: &str, most: usize) -> Result<Vec<String>> {
         self.calls.count("store", "list", self.store.list_after(folder, after, most)).await
     }

@@ -64,6 +64,7 @@ fn has_stalled(now: &Situation, record: &Record, claim: &Claim) -> bool {
 fn highest_revision(now: &Situation, store: &StoreView, record: &Record, counts: impl Fn(Generation) -> bool) -> i64 {
     let backed_up = store.catalog.snapshots.iter().filter(|snapshot| counts(snapshot.name.generation));
     backed_up
+        .chain(store.catalog.eco.keys().filter(|snapshot| counts(snapshot.name.generation)))
         .map(|snapshot| snapshot.name.position.revision)
         .chain(all_reports(now.seen, store).filter_map(|report| report.revision))
         .chain(now.memory.revision)

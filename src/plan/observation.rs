@@ -37,6 +37,8 @@ pub struct Settings {
     /// The user that this supervisor's certificate names, where etcd looks at that.
     pub user: Option<String>,
     pub replace_unhealthy: bool,
+    /// `join` is set.
+    pub joins: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -180,6 +182,8 @@ pub struct StoreView {
     pub record_copy: Option<Record>,
     /// Whether `history/` or `journal/` has entries. Read only when `needs_evidence`.
     pub has_history: bool,
+    /// The node that stored ECO's last snapshot here, or elsewhere in the bucket. Read only while the store is unused.
+    pub eco_writer: Option<String>,
 }
 
 impl StoreView {

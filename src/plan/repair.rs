@@ -119,7 +119,7 @@ fn first_boot(now: &Situation, store: &StoreView, sequence: u64) -> Rule {
     if let Some(reason) = now.unfit() {
         return wait(reason);
     }
-    let (source, scope) = match (source::first(now), &now.seen.scope) {
+    let (source, scope) = match (source::first(now, store), &now.seen.scope) {
         (Ok(choice), Ok(scope)) => (choice.source, scope.clone()),
         (Err(reason), _) => return wait(reason),
         (_, Err(error)) => return wait(Wait::Cloud(error.clone())),

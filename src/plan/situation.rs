@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::{
-    Action, Alarm, Files, Listing, Memory, Observation, Probe, Rule, Settings, StoreView, Task, Wait, act, wait,
+    Action, Alarm, Files, Listing, Memory, Observation, Probe, Rule, Settings, StoreView, Task, Wait, act, eco, wait,
 };
 use crate::cluster::{
     Cluster, Event, EventKind, Holding, Id, LocalState, Member, OwnData, Phase, Record, Report, Role,
@@ -33,7 +33,7 @@ pub(super) struct Situation<'a> {
 impl<'a> Situation<'a> {
     pub fn new(seen: &'a Observation, memory: &'a Memory, settings: &'a Settings) -> Self {
         let held = memory.newest_record(seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref()));
-        let standing = standing(seen, held);
+        let standing = standing(seen, held, settings);
         // A disk may come from another deployment. What it remembers must never repair our record.
         let held = held.filter(|held| match (&standing, &seen.scope) {
             (Standing::Trusted(store, _) | Standing::Doubted(store), Ok(scope)) => {
@@ -274,12 +274,15 @@ pub(super) fn all_reports<'a>(seen: &'a Observation, store: &'a StoreView) -> im
     store.reports.values().chain(seen.live.values()).filter(is_ours)
 }
 
-fn standing<'a>(seen: &'a Observation, held: Option<&Record>) -> Standing<'a> {
+fn standing<'a>(seen: &'a Observation, held: Option<&Record>, settings: &Settings) -> Standing<'a> {
     let (store, scope) = match (&seen.store, &seen.scope) {
         (Err(error), _) => return Standing::Unknown(Wait::Store(error.clone())),
         (_, Err(error)) => return Standing::Unknown(Wait::Cloud(error.clone())),
         (Ok(store), Ok(scope)) => (store, scope),
     };
+    if let Some(reason) = eco::may_still_run(seen, store, settings).filter(|_| held.is_none()) {
+        return Standing::Unknown(reason);
+    }
     // A record that was rolled back may name none of today's addresses, so a newer copy of ours counts too.
     let stored = store.record.valid();
     if let Some(record) = store.record_copy.as_ref().or(stored) {

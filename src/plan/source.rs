@@ -48,7 +48,7 @@ pub(super) fn choose(
         // The other store's cluster may be alive, and would always have something newer.
         let catalog = now.seen.external.as_ref().and_then(|catalog| catalog.as_ref().ok());
         let stays = claimed.filter(|source| catalog.is_some_and(|catalog| is_usable(now, catalog, source)));
-        let choice = first(now)?;
+        let choice = first(now, store)?;
         return Ok(Choice { source: stays.cloned().or(choice.source), ..choice });
     };
     // An earlier generation is a history that was left behind, perhaps on purpose. Only an operator goes back to it.
@@ -74,18 +74,29 @@ fn requested(now: &Situation, store: &StoreView, backup: &Backup) -> Result<Choi
     Ok(Choice { source: Some(source), ..Choice::default() })
 }
 
-pub(super) fn first(now: &Situation) -> Result<Choice, Wait> {
+pub(super) fn first(now: &Situation, store: &StoreView) -> Result<Choice, Wait> {
+    let nothing = |why: &str| Wait::NothingToRestore(why.to_owned());
     match &now.seen.external {
-        None => Ok(Choice::default()),
+        None if store.catalog.eco.is_empty() => Ok(Choice::default()),
+        None => newest_of_eco(now, &store.catalog, false)
+            .ok_or_else(|| nothing("all of ECO's snapshots in the store are damaged; move them away to start empty")),
         Some(Err(error)) => Err(Wait::Store(format!("recovery.restore-from: {error}"))),
-        Some(Ok(catalog)) => catalog
-            .newest_generation()
-            .and_then(|generation| newest(now, catalog, generation, true))
-            .unwrap_or_else(|| {
-                let why = "recovery.restore-from has no sound snapshot of its newest generation";
-                Err(Wait::NothingToRestore(why.to_owned()))
-            }),
+        Some(Ok(catalog)) => match catalog.newest_generation() {
+            Some(generation) => newest(now, catalog, generation, true),
+            None => newest_of_eco(now, catalog, true).map(Ok),
+        }
+        .unwrap_or_else(|| Err(nothing("recovery.restore-from has no sound snapshot of its newest generation"))),
     }
+}
+
+fn newest_of_eco(now: &Situation, catalog: &Catalog, external: bool) -> Option<Choice> {
+    let newest_first = || catalog.eco.keys().rev();
+    let sound = newest_first().find(|snapshot| !now.memory.is_damaged(snapshot, external))?;
+    Some(Choice {
+        source: Some(Source { backup: sound.name.clone().into(), external }),
+        passed_over: newest_first().take_while(|it| *it != sound).map(|it| it.name.clone()).collect(),
+        journal_damage: None,
+    })
 }
 
 /// No older snapshot leads further: its journal would have to pass through this one's revision.

@@ -18,6 +18,7 @@ pub enum Wait {
     Cloud(String),
     OutOfScope { theirs: Box<Scope>, ours: Box<Scope> },
     SeparateStores(Vec<String>),
+    StoreOfEco { on: String },
     Instances { present: usize, needed: usize },
     Reports(Vec<String>),
     Repair { by: String },
@@ -59,6 +60,7 @@ impl Wait {
             Wait::Cloud(_) => "cloud-unavailable",
             Wait::OutOfScope { .. } => "out-of-scope",
             Wait::SeparateStores(_) => "separate-stores",
+            Wait::StoreOfEco { .. } => "store-of-eco",
             Wait::Instances { .. } => "too-few-instances",
             Wait::Reports(_) => "awaiting-reports",
             Wait::Repair { .. } => "awaiting-repair",
@@ -134,6 +136,11 @@ impl fmt::Display for Wait {
                 f,
                 "waiting for {}: running, but with no report in this store; all nodes must share one store",
                 nodes.join(", ")
+            ),
+            Wait::StoreOfEco { on } => write!(
+                f,
+                "writing no backups: the store has ECO's snapshots, and ECO, which would delete ours, may still run on {on}; \
+                 retire ECO there, or set `snapshot` to another bucket or directory"
             ),
             Wait::Instances { present, needed } => {
                 write!(f, "waiting for instances: {present} of the {needed} needed are present")

@@ -208,6 +208,7 @@ impl World {
                 record: Stored::Absent,
                 record_copy: None,
                 has_history: false,
+                eco_writer: None,
             });
         }
         let Some(view) = self.view(h, &mut node.seen) else { return Stage::Etcd };

@@ -113,6 +113,7 @@ impl World {
             declares_users: false,
             user: None,
             replace_unhealthy: false,
+            joins: false,
         };
         let mut world = World {
             cloud: Cloud::new(rng.bool(), size),

@@ -74,16 +74,25 @@ async fn a_listing_starts_at_any_key(store: &dyn Store) {
     assert_eq!(store.list_after("some/", "some/c", 10).await.unwrap(), keys[..0]);
 }
 
+async fn the_root_is_listed_without_its_folders(store: &dyn Store) {
+    let mut listed = store.list_root().await.unwrap();
+    listed.retain(|entry| !entry.key.starts_with('.'));
+    assert_eq!(Vec::from_iter(listed.iter().map(|entry| &entry.key)), ["race.json"]);
+    assert!(Timestamp::now().duration_since(listed[0].modified).as_hours() == 0);
+}
+
 async fn holds(store: &dyn Store, unreachable: &dyn Store) {
     absence_is_plain(store).await;
     one_of_many_conditional_writes_wins(store).await;
     large_objects_stream_and_appear_only_whole(store).await;
     a_listing_has_no_limit(store).await;
     a_listing_starts_at_any_key(store).await;
+    the_root_is_listed_without_its_folders(store).await;
 
     assert!(unreachable.get("key").await.is_err());
     assert!(unreachable.download("key").await.is_err());
     assert!(unreachable.list("folder/").await.is_err());
+    assert!(unreachable.list_root().await.is_err());
     assert!(unreachable.list_after("folder/", "", 1).await.is_err());
     assert!(unreachable.put("folder/key", Vec::new(), Precondition::Absent).await.is_err());
 }

@@ -11,6 +11,7 @@ use std::{fmt, thread};
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 use tokio::sync::Semaphore;
@@ -138,16 +139,17 @@ fn lock(root: &Path) -> Result<File> {
     }
 }
 
-fn walk(root: &Path, folder: &Path, entries: &mut Vec<Entry>) -> Result<()> {
+fn walk(root: &Path, folder: &Path, descends: bool, entries: &mut Vec<Entry>) -> Result<()> {
     for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         let path = entry.path();
         let Some(metadata) = if_found(fs::metadata(&path))? else { continue };
-        if entry.file_type()?.is_dir() {
-            walk(root, &path, entries)?;
+        if descends && entry.file_type()?.is_dir() {
+            walk(root, &path, descends, entries)?;
         } else if let Some(key) = path.strip_prefix(root)?.to_str().filter(|_| metadata.is_file()) {
             let tag = format!("{}-{}.{}", metadata.ino(), metadata.mtime(), metadata.mtime_nsec());
-            entries.push(Entry { key: key.to_owned(), size: metadata.len(), tag });
+            let modified = Timestamp::from_second(metadata.mtime()).unwrap_or_default();
+            entries.push(Entry { key: key.to_owned(), size: metadata.len(), tag, modified });
         }
     }
     Ok(())
@@ -198,7 +200,15 @@ impl Store for FileStore {
     async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
         self.call("list", folder, |root, folder| {
             let mut entries = Vec::new();
-            walk(root, folder, &mut entries).map(|()| entries)
+            walk(root, folder, true, &mut entries).map(|()| entries)
+        })
+        .await
+    }
+
+    async fn list_root(&self) -> Result<Vec<Entry>> {
+        self.call("list", "", |root, _| {
+            let mut entries = Vec::new();
+            walk(root, root, false, &mut entries).map(|()| entries)
         })
         .await
     }

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
@@ -12,9 +13,9 @@ use super::{Document, Entry, Precondition, Store, Written};
 use crate::cluster::format::{self, DecodeError, Versioned};
 use crate::cluster::{
     BACKUPS_PREFIX, Catalog, DrillName, DrillReport, Generation, HISTORY_PREFIX, RECORD_KEY, REPORTS_PREFIX, Record,
-    Report, history_key, report_key,
+    Report, SnapshotName, history_key, report_key,
 };
-use crate::config::StoreConfig;
+use crate::config::{S3Config, StoreConfig};
 use crate::plan::{StoreView, Stored};
 
 const READS_AT_ONCE: usize = 16;
@@ -29,13 +30,28 @@ pub struct Version(Precondition);
 #[derive(Clone)]
 pub struct Ledger {
     pub store: Arc<dyn Store>,
+    /// The whole bucket, if the store is a prefix in one.
+    bucket: Option<Arc<dyn Store>>,
     checked: Arc<OnceCell<()>>,
     reports: Arc<Mutex<ReportCache>>,
 }
 
+async fn add_ecos(store: &dyn Store, mut catalog: Catalog) -> Result<Catalog> {
+    for entry in store.list_root().await? {
+        catalog.add_ecos(&entry.key, entry.size, entry.tag, entry.modified);
+    }
+    Ok(catalog)
+}
+
 impl Ledger {
     pub fn open(config: &StoreConfig) -> Ledger {
-        Ledger { store: super::open(config), checked: Arc::default(), reports: Arc::default() }
+        let bucket = match config {
+            StoreConfig::S3(s3) if !s3.prefix.is_empty() => {
+                Some(super::open(&StoreConfig::S3(S3Config { prefix: String::new(), ..s3.clone() })))
+            }
+            _ => None,
+        };
+        Ledger { store: super::open(config), bucket, checked: Arc::default(), reports: Arc::default() }
     }
 
     /// None for a garbled document. One in a newer format is an error, so that it is never written over.
@@ -73,6 +89,22 @@ impl Ledger {
         Ok(catalog)
     }
 
+    /// Adds ECO's snapshots, which cost a listing of their own.
+    pub async fn with_ecos(&self, catalog: Catalog) -> Result<Catalog> {
+        add_ecos(&*self.store, catalog).await
+    }
+
+    /// ECO's last snapshot among these or, since it deletes under any prefix, at the root of our bucket. Our policy
+    /// need not let us look there.
+    pub async fn latest_of_eco(&self, own: &Catalog) -> Option<(SnapshotName, Timestamp)> {
+        let bucket = match &self.bucket {
+            Some(bucket) => add_ecos(&**bucket, Catalog::default()).await.unwrap_or_default(),
+            None => Catalog::default(),
+        };
+        let found = [own, &bucket].into_iter().filter_map(Catalog::latest_of_eco);
+        found.max_by_key(|(_, time)| *time).map(|(name, time)| (name.clone(), time))
+    }
+
     async fn reports(&self) -> Result<BTreeMap<String, Report>> {
         let cache = || self.reports.lock().unwrap_or_else(PoisonError::into_inner);
         let read = |Entry { key, tag, .. }: Entry| async move {
@@ -95,7 +127,18 @@ impl Ledger {
         let reports = self.reports().await?;
         let catalog = self.catalog().await?;
         let (record, version) = self.record().await?;
-        let mut view = StoreView { reports, catalog, record, record_copy: None, has_history: false };
+        let mut view = StoreView { reports, catalog, record, record_copy: None, has_history: false, eco_writer: None };
+        let record = view.record.valid();
+        let is_unused = record.is_none() && view.catalog.is_empty();
+        let may_restore_ecos = record.is_some_and(|record| {
+            record.cluster.is_none() || record.pending_backups().any(|backup| backup.snapshot.is_ecos())
+        });
+        if is_unused || may_restore_ecos {
+            view.catalog = self.with_ecos(view.catalog).await?;
+        }
+        if is_unused {
+            view.eco_writer = self.latest_of_eco(&view.catalog).await.map(|(name, _)| name.node);
+        }
         if view.needs_evidence() {
             view.has_history = !self.history(1).await?.is_empty() || self.has_segments().await?;
             if let Some(generation) = view.catalog.newest_generation() {

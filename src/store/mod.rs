@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use jiff::Timestamp;
 
 use crate::config::StoreConfig;
 pub use ledger::{Ledger, Version};
@@ -39,6 +40,7 @@ pub struct Entry {
     pub size: u64,
     /// Changes when the object does.
     pub tag: String,
+    pub modified: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +72,9 @@ pub trait Store: fmt::Display + Send + Sync {
 
     /// Every object below `folder`, which ends with a slash, at any depth.
     async fn list(&self, folder: &str) -> Result<Vec<Entry>>;
+
+    /// The objects that lie in no folder.
+    async fn list_root(&self) -> Result<Vec<Entry>>;
 
     /// The first `most` keys below `folder` that sort after `after`, in order. Those before it cost next to nothing.
     async fn list_after(&self, folder: &str, after: &str, most: usize) -> Result<Vec<String>>;

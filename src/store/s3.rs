@@ -13,6 +13,7 @@ use aws_sdk_s3::primitives::ByteStream;
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use md5::{Digest, Md5};
 use tokio::sync::OnceCell;
 
@@ -71,9 +72,10 @@ impl S3Store {
         }
     }
 
-    /// At least `wanted` entries, unless there are no more.
+    /// At least `wanted` entries, unless there are no more. Of the root, only those in no folder.
     async fn entries(&self, folder: &str, after: Option<&str>, wanted: usize) -> Result<Vec<Entry>> {
         let request = self.client().await?.list_objects_v2().bucket(&self.config.bucket).prefix(self.path(folder));
+        let request = request.set_delimiter(folder.is_empty().then(|| "/".to_owned()));
         let request = request.set_start_after(after.map(|after| self.path(after)));
         let mut pages = request.set_max_keys(i32::try_from(wanted).ok()).into_paginator().send();
         let (mut entries, mut whole) = (Vec::new(), false);
@@ -87,6 +89,10 @@ impl S3Store {
                     key,
                     size: object.size()?.try_into().ok()?,
                     tag: object.e_tag().unwrap_or_default().to_owned(),
+                    modified: object
+                        .last_modified()
+                        .and_then(|it| Timestamp::from_second(it.secs()).ok())
+                        .unwrap_or_default(),
                 })
             }));
         }
@@ -208,6 +214,10 @@ impl Store for S3Store {
 
     async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
         self.entries(folder, None, usize::MAX).await
+    }
+
+    async fn list_root(&self) -> Result<Vec<Entry>> {
+        self.entries("", None, usize::MAX).await
     }
 
     async fn list_after(&self, folder: &str, after: &str, most: usize) -> Result<Vec<String>> {

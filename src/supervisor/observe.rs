@@ -106,7 +106,10 @@ impl Observer {
         let members = cluster.iter().flat_map(|cluster| &cluster.members).map(|member| &member.seat);
         let claimant = stored.iter().filter_map(|record| record.claim.as_ref()).map(|claim| &claim.seat);
         let seats: Vec<Seat> = members.chain(claimant).cloned().collect();
-        self.fleet.ask_about(seats.clone());
+        // The cloud is asked about those that have a zone, whichever it is.
+        let eco = store.iter().filter_map(|store| plan::eco_instance(store.eco_writer.as_deref()?));
+        let eco = eco.map(|name| Seat { name: name.to_owned(), zone: Some(String::new()), ..self.me.clone() });
+        self.fleet.ask_about(seats.iter().cloned().chain(eco).collect());
         let (fleet, scope) = (self.fleet.latest(), self.node.discovery.scope());
 
         let own = look.running.map(|member| (member, &self.me.endpoint));
@@ -128,7 +131,10 @@ impl Observer {
 
         let first_boot = store.is_ok() && stored.is_none_or(|record: &Record| record.phase == Phase::Forming);
         let external = match &self.node.external {
-            Some(external) if first_boot => Some(fact(TIMEOUT, &external.store, external.catalog()).await),
+            Some(external) if first_boot => {
+                let catalog = async { external.with_ecos(external.catalog().await?).await };
+                Some(fact(TIMEOUT, &external.store, catalog).await)
+            }
             Some(_) => Some(Err("it is read at first boot only".to_owned())),
             None => None,
         };

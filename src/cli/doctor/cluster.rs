@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{Findings, Grade};
 use crate::cli::operator::Deployment;
-use crate::cluster::{Endpoint, Record, Scope, Seat, Version};
+use crate::cluster::{Catalog, Endpoint, Record, Scope, Seat, Version};
 use crate::config::{Config, StoreConfig};
 use crate::discovery;
 use crate::http::Peers;
@@ -78,6 +78,22 @@ pub async fn store(findings: &mut Findings, deployment: &Deployment, place: Opti
     // Nothing is written to another deployment's store.
     let text = findings.require("store", owner())?;
     findings.add("store", Grade::Ok, text);
+    let eco = async { anyhow::Ok(ledger.latest_of_eco(&ledger.with_ecos(Catalog::default()).await?).await) };
+    if let Some((snapshot, time)) = findings.require("store", in_time(eco).await.context(remedy))? {
+        let formed = record.and_then(|record| record.cluster.as_ref()).map(|cluster| cluster.formed);
+        let text = format!(
+            "ECO stored {snapshot} here at {time}; while it runs it deletes our backups, so retire it, or use another bucket"
+        );
+        match formed {
+            // A running ECO would crash on what the checks below write.
+            None => {
+                findings.warn("store", [text]);
+                return None;
+            }
+            Some(formed) if time > formed => findings.add("store", Grade::Failed, text),
+            Some(_) => {}
+        }
+    }
 
     let key = format!("checks/{:016x}", fastrand::u64(..));
     if findings
