@@ -32,9 +32,9 @@ test:
 	scripts/test 3.6 --skip ::alone::
 	scripts/test 3.6 ::alone:: --show-output
 
-# The life cycle and the replay on the other versions of etcd.
+# The life cycle, the replay and moving in, on the other versions of etcd.
 test-versions:
-	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_ with_auth::a_majority replay::; done
+	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_ with_auth::a_majority replay:: adoption::a_cluster eco::first_boot; done
 
 # The unit and both packages, under a real systemd.
 test-package:

@@ -30,7 +30,7 @@ fn check_on_this_host(config: &Config) -> Result<()> {
         return Caller::load(config).map(drop);
     }
     let address = match &config.asg {
-        Provider::Static { name, members } => {
+        Provider::Static { name, members, .. } => {
             crate::discovery::check(config)?;
             members.iter().find(|member| member.name == *name).map(|member| member.endpoint.address.as_str())
         }

@@ -50,10 +50,21 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 
     operator().dismiss(&record, &name).map_err(anyhow::Error::msg)?;
     let rest = record.members().iter().filter(|member| member.role == Role::Voter && member.seat.name != name).count();
+    let (data, afterwards) =
+        match record.members().iter().any(|member| member.seat.name == name && member.boot.is_none()) {
+            true => (
+                "keeps its files",
+                "It has no supervisor: see to it that nothing adds it again, or starts a new cluster there.".to_owned(),
+            ),
+            false => (
+                "sets its data aside",
+                format!("It stays out, also across restarts, until `etcd-warden leave --cancel {name}`."),
+            ),
+        };
     let plan = [
-        format!("{name} hands over any leadership, leaves {} and sets its data aside. No write is lost.", record.scope),
+        format!("{name} hands over any leadership, leaves {} and {data}. No write is lost.", record.scope),
         format!("Voters afterwards: {rest}, of which {} may fail.", rest.saturating_sub(majority(rest))),
-        format!("It stays out, also across restarts, until `etcd-warden leave --cancel {name}`."),
+        afterwards,
     ];
     if !arguments.confirmation.agreed(&plan, &record).await? {
         return Ok(());

@@ -127,12 +127,14 @@ pub struct Seat {
     /// Its peer port speaks HTTP without TLS.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plain_peer: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub auxiliary: bool,
 }
 
 impl Seat {
     /// In no zone, and on no mount yet.
     pub fn new(name: String, endpoint: Endpoint) -> Seat {
-        Seat { name, endpoint, zone: None, mount: String::new(), plain_peer: false }
+        Seat { name, endpoint, zone: None, mount: String::new(), plain_peer: false, auxiliary: false }
     }
 
     pub fn peer_url(&self) -> String {

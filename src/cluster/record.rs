@@ -24,7 +24,7 @@ pub struct Record {
     /// An operator has allowed the recovery that `recovery.mode: manual` holds back.
     pub recovery_released: bool,
     pub restore: Option<RestoreRequest>,
-    /// The nodes that an operator has told to leave.
+    /// The nodes that an operator has told to leave, and the auxiliaries that have retired.
     pub dismissed: BTreeSet<String>,
     /// What the swap to this sequence number did. `history/` keeps a copy of each.
     pub event: Event,
@@ -35,7 +35,7 @@ pub struct Scope {
     pub name: String,
     /// On AWS, `account/region/group`. Without one, the members' addresses say where the deployment is.
     pub location: Option<String>,
-    /// The addresses that an operator has moved the deployment to, until a generation is formed there.
+    /// The addresses that the deployment was moved to or adopted from, until a generation is formed there.
     pub moved_to: Vec<String>,
 }
 
@@ -95,7 +95,7 @@ pub struct Member {
     #[serde(flatten)]
     pub seat: Seat,
     pub role: Role,
-    /// The run of the supervisor that took this id. None: the member was added by hand.
+    /// The run of the supervisor that took this id. None: the member is unsupervised.
     pub boot: Option<Id>,
 }
 
@@ -280,6 +280,28 @@ impl Record {
 }
 
 impl Cluster {
+    pub fn new(
+        generation: Generation,
+        id: Id,
+        formed: Timestamp,
+        first_revision: i64,
+        members: Vec<Member>,
+    ) -> Cluster {
+        Cluster {
+            generation,
+            id,
+            formed,
+            first_revision,
+            origin: None,
+            members,
+            joiner: None,
+            lost: BTreeSet::new(),
+            removal_index: 0,
+            corrupt: BTreeSet::new(),
+            defragmenting: None,
+        }
+    }
+
     pub fn member(&self, id: Id) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use serde::de::IgnoredAny;
 
-use super::scalar::{Bytes, Host, Port, Secret, Value};
+use super::scalar::{Bytes, Command, Host, Port, Secret, Value};
 use super::yaml::{MERGE_KEY, check_size, section};
 use crate::plan::Window;
 
@@ -24,7 +24,7 @@ section!(File {
     recovery: Option<Recovery>,
     upkeep: Option<Upkeep>,
     tls: Option<Tls>,
-    join: Option<Vec<String>>,
+    join: Option<Vec<Value<String>>>,
 });
 
 section!(Asg {
@@ -34,9 +34,11 @@ section!(Asg {
     launch_hook: Value<String>,
     terminate_hook: Value<String>,
     replace_unhealthy: Value<bool>,
+    auxiliary_threshold: Value<usize>,
+    auxiliary_gate: Option<Command>,
 });
 
-section!(Member { name: Value<String>, address: Value<Host>, ports: Option<Ports> });
+section!(Member { name: Value<String>, address: Value<Host>, ports: Option<Ports>, auxiliary: Value<bool> });
 
 section!(Ports { status: Value<Port>, client: Value<Port>, peer: Value<Port>, metrics: Value<Port> });
 

@@ -2,6 +2,7 @@
 
 mod acl;
 mod file;
+mod join;
 mod provider;
 mod scalar;
 mod security;
@@ -48,6 +49,7 @@ pub struct Config {
     #[serde(serialize_with = "upkeep::write")]
     pub upkeep: Upkeep,
     pub tls: TlsConfig,
+    pub join: join::Join,
     #[serde(skip)]
     pub warnings: Vec<String>,
 }
@@ -56,7 +58,30 @@ pub struct Config {
 #[serde(rename_all = "kebab-case", tag = "provider")]
 pub enum Provider {
     Aws(GroupConfig),
-    Static { name: String, members: Vec<StaticMember> },
+    Static {
+        name: String,
+        members: Vec<StaticMember>,
+        #[serde(flatten)]
+        retirement: Retirement,
+    },
+}
+
+impl Provider {
+    pub fn retirement(&self) -> Option<&Retirement> {
+        match self {
+            Provider::Static { retirement, .. } => Some(retirement),
+            Provider::Aws(_) => None,
+        }
+    }
+}
+
+/// When the auxiliaries leave.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Retirement {
+    pub auxiliary_threshold: usize,
+    /// A program and its arguments. Empty: no gate.
+    pub auxiliary_gate: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -72,6 +97,8 @@ pub struct StaticMember {
     pub name: String,
     #[serde(flatten)]
     pub endpoint: Endpoint,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub auxiliary: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

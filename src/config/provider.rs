@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::scalar::{Host, Port, Scalar, Value};
-use super::{Environment, GroupConfig, Provider, StaticMember, file};
+use super::scalar::{Command, Host, Port, Scalar, Value};
+use super::{Environment, GroupConfig, Provider, Retirement, StaticMember, file};
 use crate::cluster::{Endpoint, Ports, check_name};
+use crate::plan::MAX_VOTERS;
 
 /// ECO's `sts` provider is a static list that its pod's environment describes. This fills in the keys that say so.
 pub(super) fn expand_stateful_set(file: &mut file::File, environment: Environment) -> Result<()> {
@@ -60,6 +61,10 @@ pub(super) fn validate(asg: file::Asg, warnings: &mut Vec<String>) -> Result<Pro
                 "asg.members: the aws provider takes its members from the group; remove the list, or use `provider: static`"
             );
             ensure!(asg.name.0.is_none(), "asg.name: on AWS a member's name is its instance id; remove the key");
+            ensure!(
+                asg.auxiliary_threshold.0.is_none() && asg.auxiliary_gate.is_none(),
+                "asg: only a static list has auxiliary members; remove auxiliary-threshold and auxiliary-gate"
+            );
             Ok(Provider::Aws(group))
         }
         Some("static") => {
@@ -68,7 +73,7 @@ pub(super) fn validate(asg: file::Asg, warnings: &mut Vec<String>) -> Result<Pro
                 "asg: launch-hook, terminate-hook and replace-unhealthy need an Auto Scaling group; remove them"
             );
             let members = static_members(asg.members.unwrap_or_default())?;
-            if members.len().is_multiple_of(2) {
+            if members.len().is_multiple_of(2) && !members.iter().any(|member| member.auxiliary) {
                 warnings.push(format!(
                     "asg.members: {} members survive no more failures than {}",
                     members.len(),
@@ -76,7 +81,7 @@ pub(super) fn validate(asg: file::Asg, warnings: &mut Vec<String>) -> Result<Pro
                 ));
             }
             let name = asg.name.0.unwrap_or_else(host_name);
-            Ok(Provider::Static { name, members })
+            Ok(Provider::Static { name, members, retirement: retirement(asg.auxiliary_threshold, asg.auxiliary_gate)? })
         }
         Some("docker") => {
             bail!("asg.provider: there is no docker provider; for a cluster on this machine, run `etcd-warden dev`")
@@ -84,6 +89,15 @@ pub(super) fn validate(asg: file::Asg, warnings: &mut Vec<String>) -> Result<Pro
         Some(other) => bail!("asg.provider: {other:?} is not a provider; use aws, static or sts"),
         None => bail!("asg.provider is missing; set it to aws, static or sts"),
     }
+}
+
+fn retirement(threshold: Value<usize>, gate: Option<Command>) -> Result<Retirement> {
+    let auxiliary_threshold = threshold.0.unwrap_or(3);
+    ensure!(
+        (1..=MAX_VOTERS).contains(&auxiliary_threshold),
+        "asg.auxiliary-threshold: {auxiliary_threshold} is no size of a cluster; use 1 to {MAX_VOTERS}"
+    );
+    Ok(Retirement { auxiliary_threshold, auxiliary_gate: gate.map(|gate| gate.0).unwrap_or_default() })
 }
 
 fn hook(key: &str, name: Value<String>) -> Result<Option<String>> {
@@ -116,7 +130,15 @@ fn static_members(listed: Vec<file::Member>) -> Result<Vec<StaticMember>> {
                 "{key}: port {port} of {address} is used twice; change the address, or set `ports`"
             );
         }
-        members.push(StaticMember { name, endpoint: Endpoint { address, ports } });
+        members.push(StaticMember {
+            name,
+            endpoint: Endpoint { address, ports },
+            auxiliary: member.auxiliary.0.unwrap_or(false),
+        });
     }
+    ensure!(
+        members.iter().any(|member| !member.auxiliary),
+        "asg.members: all are auxiliary; list a regular member too"
+    );
     Ok(members)
 }

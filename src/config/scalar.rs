@@ -52,6 +52,37 @@ impl<'de, T: Scalar> Deserialize<'de> for Value<T> {
     }
 }
 
+/// A program and its arguments: written as a list, or as a script for the shell.
+pub struct Command(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Command {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Words;
+
+        impl<'de> de::Visitor<'de> for Words {
+            type Value = Vec<String>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a command in quotes, or a list of a program and its arguments")
+            }
+
+            fn visit_str<E>(self, script: &str) -> Result<Vec<String>, E> {
+                Ok(if script.trim().is_empty() {
+                    Vec::new()
+                } else {
+                    ["/bin/sh", "-c", script].map(str::to_owned).into()
+                })
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Vec<String>, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(list))
+            }
+        }
+
+        deserializer.deserialize_any(Words).map(Command)
+    }
+}
+
 impl Scalar for String {
     fn parse(text: &str) -> Result<Self, String> {
         Ok(text.to_owned())

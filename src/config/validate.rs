@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::scalar::{Scalar, Value};
 use super::{
     CLIENT_SECTION, Config, Environment, EtcdConfig, RecoveryConfig, RecoveryMode, S3Config, SnapshotConfig,
-    StoreConfig, TlsConfig, acl, file, provider, security, upkeep,
+    StoreConfig, TlsConfig, acl, file, join, provider, security, upkeep,
 };
 use crate::plan::{Keep, access::ROOT};
 
@@ -16,16 +16,15 @@ const SECOND: Duration = Duration::from_secs(1);
 pub fn validate(mut file: file::File, environment: Environment) -> Result<Config> {
     provider::expand_stateful_set(&mut file, environment)?;
     let mut warnings = Vec::new();
-    ensure!(
-        file.join.is_none_or(|urls| urls.is_empty()),
-        "join: this version cannot adopt a running cluster; remove the URLs, and bring its data in with `etcd-warden restore --file`"
-    );
     let snapshot = file.snapshot.unwrap_or_default();
     let recovery = file.recovery.unwrap_or_default();
     let tls = security::tls(file.tls.unwrap_or_default())?;
     let asg = provider::validate(file.asg.unwrap_or_default(), &mut warnings)?;
     let etcd = etcd(file.etcd.unwrap_or_default(), &tls, &mut warnings)?;
+    let clients = &etcd.client_transport_security;
+    let clients_use_tls = clients.auto_tls || clients.certificate.is_some() || tls.client_ca.is_some();
     let config = Config {
+        join: join::validate(file.join.unwrap_or_default(), clients_use_tls)?,
         name: file.name.0,
         check_interval: at_least("check-interval", &file.check_interval, 5 * SECOND, SECOND / 10)?,
         unhealthy_member_ttl: at_least("unhealthy-member-ttl", &file.unhealthy_member_ttl, 120 * SECOND, 5 * SECOND)?,
@@ -54,6 +53,10 @@ pub fn validate(mut file: file::File, environment: Environment) -> Result<Config
     ensure!(
         config.recovery.restore_from.as_ref() != Some(&config.snapshot.store),
         "recovery.restore-from is this deployment's own store, which is used anyway; remove it"
+    );
+    ensure!(
+        config.recovery.restore_from.is_none() || config.join.endpoints.is_empty(),
+        "join and recovery.restore-from both say where the first data comes from; remove one"
     );
     Ok(config)
 }

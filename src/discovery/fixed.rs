@@ -25,7 +25,7 @@ impl FixedList {
                 names.join(", ")
             )
         })?;
-        let me = Seat::new(me.name.clone(), me.endpoint.clone());
+        let me = Seat { auxiliary: me.auxiliary, ..Seat::new(me.name.clone(), me.endpoint.clone()) };
         Ok(FixedList { me, scope: super::static_scope(config), members: Mutex::new(members.to_vec()) })
     }
 }
@@ -47,6 +47,7 @@ impl Discovery for FixedList {
             endpoint: Some(member.endpoint.clone()),
             listing: Listing::Wanted,
             lifecycle: Lifecycle::Settled,
+            auxiliary: member.auxiliary,
         };
         let mut fleet =
             Fleet { desired: members.len(), instances: members.iter().map(listed).collect(), ..Fleet::default() };
@@ -56,17 +57,19 @@ impl Discovery for FixedList {
                 endpoint: Some(self.me.endpoint.clone()),
                 listing: Listing::Excluded,
                 lifecycle: Lifecycle::Settled,
+                auxiliary: false,
             });
         }
         Ok(fleet)
     }
 
     fn reload(&self, config: &Config) -> Result<()> {
-        let Provider::Static { name, members } = &config.asg else {
+        let Provider::Static { name, members, .. } = &config.asg else {
             bail!("asg.provider has changed, which needs a restart")
         };
-        let moved = members.iter().any(|member| member.name == self.me.name && member.endpoint != self.me.endpoint);
-        ensure!(*name == self.me.name && !moved, "this node's own name or address has changed, which needs a restart");
+        let own = members.iter().find(|member| member.name == self.me.name);
+        let changed = own.is_some_and(|own| own.endpoint != self.me.endpoint || own.auxiliary != self.me.auxiliary);
+        ensure!(*name == self.me.name && !changed, "this node's own entry has changed, which needs a restart");
         members.clone_into(&mut self.members.lock().unwrap_or_else(PoisonError::into_inner));
         Ok(())
     }

@@ -47,7 +47,7 @@ pub trait Discovery: Send + Sync {
 /// Finds what no amount of waiting would mend.
 pub fn check(config: &Config) -> Result<()> {
     match &config.asg {
-        Provider::Static { name, members } => fixed::FixedList::new(config, name, members).map(drop),
+        Provider::Static { name, members, .. } => fixed::FixedList::new(config, name, members).map(drop),
         #[cfg(feature = "aws")]
         Provider::Aws(_) => aws::check_metadata_enabled(),
         #[cfg(not(feature = "aws"))]
@@ -60,7 +60,7 @@ pub fn check(config: &Config) -> Result<()> {
 pub async fn connect(config: &Config, state: Option<&LocalState>) -> Result<Arc<dyn Discovery>> {
     check(config)?;
     match &config.asg {
-        Provider::Static { name, members } => Ok(Arc::new(fixed::FixedList::new(config, name, members)?)),
+        Provider::Static { name, members, .. } => Ok(Arc::new(fixed::FixedList::new(config, name, members)?)),
         #[cfg(feature = "aws")]
         Provider::Aws(group) => Ok(Arc::new(aws::Group::connect(config.name.clone(), group.clone(), state).await?)),
         #[cfg(not(feature = "aws"))]

@@ -159,7 +159,7 @@ impl Metrics {
             _ => {}
         }
         let outcome = match outcome {
-            Outcome::Done | Outcome::Compared(_) => "done",
+            Outcome::Done | Outcome::Compared(_) | Outcome::Declined(_) => "done",
             Outcome::Damaged(_) | Outcome::JournalEnds(_) => "damaged",
             Outcome::Failed(_) => "failed",
         };

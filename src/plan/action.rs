@@ -84,6 +84,8 @@ pub enum Task {
     /// Drop the history before this revision.
     Compact(i64),
     Defragment,
+    /// Run `auxiliary-gate`.
+    Gate,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,6 +96,8 @@ pub enum Outcome {
     Damaged(String),
     /// The snapshot is sound, and the journal after it can be replayed only this far.
     JournalEnds(JournalEnd),
+    /// The gate is closed, which is no failure.
+    Declined(String),
     Failed(String),
 }
 
@@ -126,6 +130,7 @@ impl Task {
             Task::Compare(..) => "compare",
             Task::Compact(_) => "compact",
             Task::Defragment => "defragment",
+            Task::Gate => "run-gate",
         }
     }
 }
@@ -214,6 +219,7 @@ impl fmt::Display for Task {
                 write!(f, "dropping the history before revision {revision}, since the quota is full")
             }
             Task::Defragment => write!(f, "defragmenting"),
+            Task::Gate => write!(f, "running auxiliary-gate"),
             Task::Drill(_) => write!(f, "restoring the newest backup in private, as a drill"),
             Task::Expire(expiry) => {
                 write!(f, "deleting {} expired snapshots, and what else has expired", expiry.snapshots.len())

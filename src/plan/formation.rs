@@ -1,7 +1,5 @@
 //! The one way to a new generation, for first boot, recovery and restore alike: claim, build in private, commit.
 
-use std::collections::BTreeSet;
-
 use super::memory::Condition;
 use super::situation::{Situation, all_reports};
 use super::source::{self, Choice};
@@ -110,19 +108,8 @@ fn commit(
     let how = origin.as_ref().map_or("empty".to_owned(), Origin::to_string);
     let founder = Member { id: data.member, seat: now.seen.me.clone(), role: Role::Voter, boot: Some(now.seen.boot) };
     now.swap(record, EventKind::Formation, format!("generation {} is active, {how}", claim.generation.number), |next| {
-        next.cluster = Some(Cluster {
-            generation: claim.generation,
-            id: data.cluster,
-            formed: now.seen.time,
-            first_revision: claim.first_revision,
-            origin,
-            members: vec![founder],
-            joiner: None,
-            lost: BTreeSet::new(),
-            removal_index: 0,
-            corrupt: BTreeSet::new(),
-            defragmenting: None,
-        });
+        let cluster = Cluster::new(claim.generation, data.cluster, now.seen.time, claim.first_revision, vec![founder]);
+        next.cluster = Some(Cluster { origin, ..cluster });
         next.phase = Phase::Active;
         next.claim = None;
         next.restore = None;

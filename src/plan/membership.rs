@@ -8,11 +8,11 @@ use super::situation::Situation;
 use super::{
     Action, Change, EtcdMember, Listing, MemberList, PASS, Rule, Wait, act, consistency, defrag, versions, wait,
 };
-use crate::cluster::{Cluster, Id, Joiner, Member, Record, Role, Seat, majority};
+use crate::cluster::{Cluster, EventKind, Id, Joiner, Member, Record, Role, Seat, majority};
 
 pub const MAX_VOTERS: usize = 7;
 /// A learner this close to the others is worth asking for; etcd has the last word.
-const CAUGHT_UP_WITHIN: u64 = 1000;
+pub(super) const CAUGHT_UP_WITHIN: u64 = 1000;
 /// A learner answers nothing while it receives a large database.
 const LONGEST_CATCH_UP: Duration = Duration::from_secs(30 * 60);
 /// A join in which nothing happens for this long is given up, unless `unhealthy-member-ttl` is shorter still.
@@ -43,13 +43,14 @@ pub(super) fn merge(now: &Situation, cluster: &mut Cluster, list: &MemberList) -
         let is_joiner = |joiner: &mut Joiner| {
             listed.learner && listed.name.is_empty() && joiner.seat.endpoint.is_peer_url(&listed.peer_url)
         };
-        let (seat, boot, how) = match cluster.joiner.take_if(is_joiner) {
-            Some(joiner) => (joiner.seat, Some(joiner.boot), "is a learner"),
-            None => (unsupervised_seat(listed), None, "was found in etcd's member list"),
+        let (member, how) = match cluster.joiner.take_if(is_joiner) {
+            Some(Joiner { seat, boot }) => {
+                (Member { id: listed.id, seat, role: Role::Learner, boot: Some(boot) }, "is a learner")
+            }
+            None => (unsupervised(listed), "was found in etcd's member list"),
         };
-        changes.push(format!("{} ({}) {how}", seat.name, listed.id));
-        let role = if listed.learner { Role::Learner } else { Role::Voter };
-        cluster.members.push(Member { id: listed.id, seat, role, boot });
+        changes.push(format!("{} ({}) {how}", member.seat.name, member.id));
+        cluster.members.push(member);
     }
     changes
 }
@@ -92,9 +93,10 @@ fn update(cluster: &mut Cluster, list: &MemberList, absence_counts: impl Fn(&Mem
     changes
 }
 
-fn unsupervised_seat(listed: &EtcdMember) -> Seat {
+pub(super) fn unsupervised(listed: &EtcdMember) -> Member {
     let name = if listed.name.is_empty() { listed.id.to_string() } else { listed.name.clone() };
-    Seat { plain_peer: listed.has_plain_peer(), ..Seat::new(name, listed.endpoint.clone()) }
+    let seat = Seat { plain_peer: listed.has_plain_peer(), ..Seat::new(name, listed.endpoint.clone()) };
+    Member { id: listed.id, seat, role: if listed.learner { Role::Learner } else { Role::Voter }, boot: None }
 }
 
 /// A member without TLS cannot call one that has a self-signed certificate, so a cluster cannot mix the two.
@@ -174,9 +176,16 @@ impl Membership<'_> {
     }
 
     fn open_removal(&self, member: &Member, why: &str) -> Rule {
-        self.now.swap_members(self.record, format!("removing {} ({}): {why}", member.seat.name, member.id), |cluster| {
-            cluster.set_role(member.id, Role::Removing);
-            cluster.removal_index = cluster.removal_index.max(self.list.applied_index);
+        let text = format!("removing {} ({}): {why}", member.seat.name, member.id);
+        self.now.swap(self.record, EventKind::Membership, text, |next| {
+            if let Some(cluster) = &mut next.cluster {
+                cluster.set_role(member.id, Role::Removing);
+                cluster.removal_index = cluster.removal_index.max(self.list.applied_index);
+            }
+            // A supervisor may come to that host later, under the same name.
+            if member.boot.is_none() {
+                next.dismissed.remove(&member.seat.name);
+            }
         })
     }
 
@@ -202,7 +211,11 @@ impl Membership<'_> {
         let heirs = self.voters().filter(|voter| voter.id != member.id && self.is_dependable(voter));
         heirs
             .min_by_key(|heir| {
-                (heir.role == Role::Removing || self.cluster.corrupt.contains(&heir.id), is_leaving(heir))
+                (
+                    heir.role == Role::Removing || self.cluster.corrupt.contains(&heir.id),
+                    is_leaving(heir),
+                    heir.seat.auxiliary,
+                )
             })
             .map_or(PASS, |heir| self.ask(Change::MoveLeader(heir.id)))
     }
@@ -221,6 +234,9 @@ impl Membership<'_> {
         }
         if self.cluster.corrupt.contains(&member.id) {
             return Some("its data is corrupt");
+        }
+        if member.boot.is_none() && self.record.dismissed.contains(&member.seat.name) {
+            return Some("it was told to leave");
         }
         // Only the leader judges silence: a follower's view of it may be the follower's own trouble.
         if !self.now.leads() {

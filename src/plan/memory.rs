@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::auxiliary::GateAnswer;
 use super::consistency::Comparison;
 use super::defrag::Defragmented;
 use super::situation::{Situation, Standing, age};
@@ -111,6 +112,9 @@ pub struct Memory {
     pub(super) defragmented: Option<Defragmented>,
     /// The revision that this node last compacted to, and when.
     pub(super) compacted: Option<(i64, Duration)>,
+    /// When this node last had the leadership moved.
+    pub(super) moved_leader: Option<Duration>,
+    pub(super) gate: Option<GateAnswer>,
     stopping: bool,
 }
 
@@ -194,7 +198,7 @@ impl Memory {
         }
         let damage = match outcome {
             Outcome::Failed(error) => return self.note_failure(action, error),
-            Outcome::Damaged(damage) => Some(damage.clone()),
+            Outcome::Damaged(why) | Outcome::Declined(why) => Some(why.clone()),
             Outcome::JournalEnds(end) => Some(end.to_string()),
             Outcome::Done | Outcome::Compared(_) => None,
         };
@@ -207,6 +211,8 @@ impl Memory {
                 (self.comparison, self.damaged_pages) = (None, None);
             }
             (Action::SetAside { .. }, _) => self.failures.clear(),
+            (Action::Ask(_, Change::MoveLeader(_)), _) => self.moved_leader = Some(self.uptime),
+            (Action::Begin(Task::Gate), refusal) => self.gate = Some(GateAnswer { at: self.uptime, refusal }),
             (Action::Begin(Task::Snapshot(..)), _) => self.rescued = !self.timers.contains_key(&Condition::EtcdUp),
             (Action::Begin(Task::Salvage(_)), damage) => {
                 (self.salvaged, self.unsalvageable) = (damage.is_none(), damage)

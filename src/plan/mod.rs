@@ -4,13 +4,16 @@
 
 pub mod access;
 mod action;
+mod adoption;
 mod alarms;
+mod auxiliary;
 mod backups;
 pub mod consistency;
 mod defrag;
 mod drills;
 mod eco;
 mod formation;
+mod leadership;
 mod lifecycle;
 mod loss;
 mod membership;
@@ -29,6 +32,7 @@ pub mod versions;
 mod wait;
 
 pub use action::{Action, Change, JournalEnd, Launch, Outcome, Step, Task};
+pub use auxiliary::has_retired;
 pub use backups::Journaling;
 pub use defrag::Window;
 pub use eco::eco_instance;
@@ -36,8 +40,8 @@ pub use lifecycle::Request;
 pub use membership::MAX_VOTERS;
 pub use memory::Memory;
 pub use observation::{
-    Alarm, AlarmKind, Disk, EtcdMember, Fact, Fate, Files, Fleet, Hook, Instance, Lifecycle, Listing, MemberList,
-    Notices, Observation, Probe, Settings, StoreView, Stored, Upkeep,
+    Alarm, AlarmKind, Disk, EtcdMember, Fact, Fate, Files, Fleet, ForeignData, Hook, Instance, Lifecycle, Listing,
+    MemberList, Notices, Observation, Probe, Settings, StoreView, Stored, Strangers, Upkeep,
 };
 pub use retention::{Expiry, Keep};
 pub use source::journal_to_observe;
@@ -59,6 +63,10 @@ fn act(action: Action) -> Rule {
 
 fn wait(reason: Wait) -> Rule {
     ControlFlow::Break(Step::Wait(reason))
+}
+
+fn exit(failure: Option<String>) -> Rule {
+    ControlFlow::Break(Step::Exit(failure))
 }
 
 #[derive(Debug)]
@@ -116,10 +124,16 @@ fn rules(now: &Situation) -> Rule {
     if now.seen.stopping {
         return own_data::shut_down(now);
     }
+    adoption::take_over_data(now)?;
     own_data::look_after(now)?;
+    auxiliary::finish(now)?;
+    leadership::place(now)?;
     match &now.standing {
         Standing::Unknown(reason) | Standing::OutOfScope(reason) => wait(reason.clone()),
-        Standing::Doubted(store) => repair::replace_record(now, store),
+        Standing::Doubted(store) => {
+            adoption::join(now, store)?;
+            repair::replace_record(now, store)
+        }
         Standing::Trusted(store, record) => follow(now, store, record),
     }
 }
@@ -149,6 +163,8 @@ fn follow(now: &Situation, store: &StoreView, record: &Record) -> Rule {
     }
     let Some(quorum) = &now.seen.quorum else { return recovery::without_quorum(now, record, cluster) };
     alarms::answer(now, quorum)?;
+    auxiliary::retire_when_due(now, record, cluster)?;
     membership::maintain(now, record, cluster, quorum)?;
-    alarms::report(now)
+    alarms::report(now)?;
+    auxiliary::report(now, record, cluster)
 }

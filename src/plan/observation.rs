@@ -39,6 +39,8 @@ pub struct Settings {
     pub replace_unhealthy: bool,
     /// `join` is set.
     pub joins: bool,
+    pub auxiliary_threshold: usize,
+    pub has_auxiliary_gate: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -70,6 +72,7 @@ pub struct Observation {
     /// The end of the journal: as the leader writes it, or as listed for `journal_to_observe`. None: neither.
     pub tail: Option<Fact<Arc<Tail>>>,
     pub disk: Fact<Disk>,
+    pub strangers: Strangers,
     /// The member id that our etcd child runs as.
     pub running: Option<Id>,
     pub task: Option<Task>,
@@ -81,6 +84,28 @@ pub struct Observation {
     pub applied: Option<MemberList>,
     /// What the other supervisors that answer say on `/status`, by name.
     pub live: BTreeMap<String, Report>,
+}
+
+/// What there is to adopt.
+#[derive(Clone, Debug, Default)]
+pub struct Strangers {
+    /// What `member/` says of itself, if it is whole and there is no local state.
+    pub data: Option<Fact<ForeignData>>,
+    /// While no record names a cluster: the id of the one that our etcd, or else `join`, leads to. The probes and the
+    /// quorum are then of its members.
+    pub cluster: Option<Fact<Id>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ForeignData {
+    pub cluster: Id,
+    pub member: Id,
+    /// Of the version that its cluster spoke.
+    pub minor: Option<u32>,
+    /// Empty if the database does not list the member yet.
+    pub peer_urls: Vec<String>,
+    pub is_alone: bool,
+    pub size: i64,
 }
 
 /// What the cloud last said of this instance. It holds while the fleet is unknown, since the clock runs on.
@@ -114,6 +139,7 @@ pub struct Instance {
     pub endpoint: Option<Endpoint>,
     pub listing: Listing,
     pub lifecycle: Lifecycle,
+    pub auxiliary: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

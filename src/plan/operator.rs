@@ -50,13 +50,13 @@ impl Operator {
     pub fn dismiss(&self, record: &Record, name: &str) -> Result<Record, String> {
         refuse_if_paused(record)?;
         let cluster = cluster(record)?;
-        let member = cluster
-            .members
-            .iter()
-            .find(|member| member.seat.name == name)
-            .ok_or_else(|| no_such_member(cluster, name))?;
-        if member.boot.is_none() {
-            return Err(format!("{name} has no supervisor; remove it with `etcdctl member remove {}`", member.id));
+        let mut namesakes = cluster.members.iter().filter(|member| member.seat.name == name);
+        let member = namesakes.next().ok_or_else(|| no_such_member(cluster, name))?;
+        if namesakes.next().is_some() {
+            return Err(format!(
+                "several members are called {name}; remove one by its id, as with `etcdctl member remove {}`",
+                member.id
+            ));
         }
         if cluster.not_lost().all(|member| member.seat.name == name || record.dismissed.contains(&member.seat.name)) {
             return Err(format!("{name} is the last member; to shut the cluster down, stop its supervisor instead"));

@@ -2,17 +2,11 @@
 //!
 //! Stopping and starting come first and need no store, so that a member restarts on its own data in any outage.
 
-use std::ops::ControlFlow;
-
 use super::membership::other_scheme;
 use super::memory::ATTEMPTS;
 use super::situation::{Situation, Standing};
-use super::{Action, Disk, Files, Launch, PASS, Rule, Step, Task, Wait, act, versions, wait};
+use super::{Action, Disk, Files, Launch, PASS, Rule, Task, Wait, act, exit, versions, wait};
 use crate::cluster::{LocalState, OwnData, Phase, Record, Role};
-
-fn exit(failure: Option<String>) -> Rule {
-    ControlFlow::Break(Step::Exit(failure))
-}
 
 pub(super) fn look_after(now: &Situation) -> Rule {
     let disk = match &now.seen.disk {
@@ -90,8 +84,8 @@ fn refuse_foreign_data(now: &Situation, disk: &Disk) -> Rule {
             return PASS;
         }
         return exit(Some(
-            "etcd.data-dir holds etcd data that etcd-warden did not create, and it was not touched; use an empty \
-             directory, and bring the data in with `etcd-warden restore --file`"
+            "etcd.data-dir holds part of an etcd's data, and it was not touched; to adopt it, put its log in member/wal \
+             and its database in member/snap, or else move it away"
                 .to_owned(),
         ));
     };

@@ -17,10 +17,7 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
     let newest_number =
         reported.chain(store.catalog.newest_generation()).map(|generation| generation.number).max().unwrap_or(0);
     let copies = [store.record_copy.as_ref(), store.record.valid(), now.held];
-    let sequences = all_reports(now.seen, store)
-        .map(|report| report.sequence)
-        .chain(copies.iter().flatten().map(|copy| copy.sequence));
-    let sequence = sequences.max().unwrap_or(0).saturating_add(1);
+
     let best = copies
         .into_iter()
         .flatten()
@@ -28,7 +25,7 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
         .filter(|copy| copy.generation_number() >= newest_number);
     let newest = best.map_or(0, |best| best.sequence);
     let repaired = |mut record: Record, from: &str| {
-        record.sequence = sequence;
+        record.sequence = next_sequence(now, store);
         record.event = now
             .event(EventKind::Repair, format!("the record was missing, garbled or old, and is repaired from {from}"));
         act(Action::Swap(Box::new(record)))
@@ -69,14 +66,29 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
     if let Some(best) = best {
         return repaired(best.clone(), "its newest copy");
     }
-    if newest_number > 0 || store.has_history || !store.catalog.is_empty() || !matches!(store.record, Stored::Absent) {
+    if !is_unused(now, store) {
         return wait(Wait::NothingToRestore(
             "the store shows that there was a cluster, but has no readable record of its newest generation; point \
              `snapshot` at an empty store or prefix, then bring a backup in with `etcd-warden restore --file`"
                 .to_owned(),
         ));
     }
-    first_boot(now, store, sequence)
+    first_boot(now, store)
+}
+
+/// Nothing shows that this deployment has ever had a cluster.
+pub(super) fn is_unused(now: &Situation, store: &StoreView) -> bool {
+    now.held.is_none()
+        && matches!(store.record, Stored::Absent)
+        && !store.has_history
+        && store.catalog.is_empty()
+        && all_reports(now.seen, store).all(|report| report.generation().is_none())
+}
+
+fn next_sequence(now: &Situation, store: &StoreView) -> u64 {
+    let copies = [store.record_copy.as_ref(), store.record.valid(), now.held].into_iter().flatten();
+    let reported = all_reports(now.seen, store).map(|report| report.sequence);
+    reported.chain(copies.map(|copy| copy.sequence)).max().unwrap_or(0).saturating_add(1)
 }
 
 /// Whoever is silent may be the one that holds the data.
@@ -103,7 +115,7 @@ fn most_share_this_store(now: &Situation, cluster: &Cluster, list: &MemberList) 
     if names.len() - unheard().count() >= majority(names.len()) { PASS } else { wait_for(now, unheard()) }
 }
 
-fn wait_for<'a>(now: &Situation, unheard: impl Iterator<Item = &'a String>) -> Rule {
+pub(super) fn wait_for<'a>(now: &Situation, unheard: impl Iterator<Item = &'a String>) -> Rule {
     let (unshared, silent): (Vec<_>, Vec<_>) =
         unheard.cloned().partition(|name| now.memory.held(&Condition::Unshared(name.clone())) >= UNSHARED_FOR);
     if !unshared.is_empty() {
@@ -115,19 +127,11 @@ fn wait_for<'a>(now: &Situation, unheard: impl Iterator<Item = &'a String>) -> R
     PASS
 }
 
-fn first_boot(now: &Situation, store: &StoreView, sequence: u64) -> Rule {
-    if let Some(reason) = now.unfit() {
-        return wait(reason);
-    }
-    let (source, scope) = match (source::first(now, store), &now.seen.scope) {
-        (Ok(choice), Ok(scope)) => (choice.source, scope.clone()),
-        (Err(reason), _) => return wait(reason),
-        (_, Err(error)) => return wait(Wait::Cloud(error.clone())),
-    };
-    let mut record = Record {
-        sequence,
+pub(super) fn first_record(now: &Situation, store: &StoreView) -> Result<Record, Wait> {
+    Ok(Record {
+        sequence: next_sequence(now, store),
         deployment: now.seen.random,
-        scope,
+        scope: now.seen.scope.clone().map_err(Wait::Cloud)?,
         phase: Phase::Forming,
         cluster: None,
         claim: None,
@@ -136,6 +140,16 @@ fn first_boot(now: &Situation, store: &StoreView, sequence: u64) -> Rule {
         restore: None,
         dismissed: BTreeSet::new(),
         event: now.event(EventKind::Formation, String::new()),
+    })
+}
+
+fn first_boot(now: &Situation, store: &StoreView) -> Rule {
+    if let Some(reason) = now.unfit() {
+        return wait(reason);
+    }
+    let (source, mut record) = match (source::first(now, store), first_record(now, store)) {
+        (Ok(choice), Ok(record)) => (choice.source, record),
+        (Err(reason), _) | (_, Err(reason)) => return wait(reason),
     };
     let claim = formation::new_claim(now, store, &record, source);
     record.event.text = formation::describe(&claim);

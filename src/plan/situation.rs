@@ -173,13 +173,13 @@ impl<'a> Situation<'a> {
     pub fn in_service(&self) -> bool {
         let active = self.newest_record().filter(|record| record.phase == Phase::Active);
         let member = active.and_then(|record| self.own_member(record.cluster.as_ref()?));
-        member.is_some_and(|member| matches!(member.role, Role::Voter | Role::Promoting))
-            && self.seen.running.is_some()
+        let is_being_adopted = self.seen.strangers.data.is_some();
+        (is_being_adopted || member.is_some_and(|member| matches!(member.role, Role::Voter | Role::Promoting))) && self.seen.running.is_some()
             && !self.seen.stopping
-&& !self.is_leaving()
-&& !self.is_corrupt()
-// Without the store the turn cannot be given back, and nothing is begun either.
-&& !(self.has_defrag_turn() && (self.trusted().is_some() || self.seen.task == Some(Task::Defragment)))
+            && !self.is_leaving()
+            && !self.is_corrupt()
+            // Without the store the turn cannot be given back, and nothing is begun either.
+            && !(self.has_defrag_turn() && (self.trusted().is_some() || self.seen.task == Some(Task::Defragment)))
     }
 
     pub fn stored_report(&self, node: &str) -> Option<&'a Report> {

@@ -77,6 +77,9 @@ fn requested(now: &Situation, store: &StoreView, backup: &Backup) -> Result<Choi
 pub(super) fn first(now: &Situation, store: &StoreView) -> Result<Choice, Wait> {
     let nothing = |why: &str| Wait::NothingToRestore(why.to_owned());
     match &now.seen.external {
+        _ if now.settings.joins => Err(nothing(
+            "`join` is set, but a node without it has begun a cluster in this store; use an empty store or prefix",
+        )),
         None if store.catalog.eco.is_empty() => Ok(Choice::default()),
         None => newest_of_eco(now, &store.catalog, false)
             .ok_or_else(|| nothing("all of ECO's snapshots in the store are damaged; move them away to start empty")),

@@ -19,6 +19,8 @@ pub enum Wait {
     OutOfScope { theirs: Box<Scope>, ours: Box<Scope> },
     SeparateStores(Vec<String>),
     StoreOfEco { on: String },
+    Adoption(String),
+    Gate(String),
     Instances { present: usize, needed: usize },
     Reports(Vec<String>),
     Repair { by: String },
@@ -61,6 +63,8 @@ impl Wait {
             Wait::OutOfScope { .. } => "out-of-scope",
             Wait::SeparateStores(_) => "separate-stores",
             Wait::StoreOfEco { .. } => "store-of-eco",
+            Wait::Adoption(_) => "awaiting-adoption",
+            Wait::Gate(_) => "gate-closed",
             Wait::Instances { .. } => "too-few-instances",
             Wait::Reports(_) => "awaiting-reports",
             Wait::Repair { .. } => "awaiting-repair",
@@ -97,6 +101,7 @@ impl Wait {
                 | Wait::Paused
                 | Wait::Left
                 | Wait::Full
+                | Wait::Gate(_)
                 | Wait::OutOfScope { .. }
                 | Wait::Version(_)
                 | Wait::PeerScheme { .. }
@@ -142,6 +147,8 @@ impl fmt::Display for Wait {
                 "writing no backups: the store has ECO's snapshots, and ECO, which would delete ours, may still run on {on}; \
                  retire ECO there, or set `snapshot` to another bucket or directory"
             ),
+            Wait::Adoption(why) => write!(f, "waiting to adopt the cluster: {why}"),
+            Wait::Gate(refusal) => write!(f, "serving until auxiliary-gate succeeds: {refusal}"),
             Wait::Instances { present, needed } => {
                 write!(f, "waiting for instances: {present} of the {needed} needed are present")
             }

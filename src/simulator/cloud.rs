@@ -77,7 +77,13 @@ impl World {
             } else if aws || !host.excluded || h == viewer {
                 let listing = if host.excluded { Listing::Excluded } else { Listing::Wanted };
                 let endpoint = Some(endpoint(host.address));
-                instances.push(Instance { name: host.name.clone(), endpoint, listing, lifecycle: Lifecycle::Settled });
+                instances.push(Instance {
+                    name: host.name.clone(),
+                    endpoint,
+                    listing,
+                    lifecycle: Lifecycle::Settled,
+                    auxiliary: false,
+                });
             }
         }
         let desired = if aws { self.cloud.desired } else { self.hosts.iter().filter(|host| !host.excluded).count() };

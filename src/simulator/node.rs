@@ -96,6 +96,7 @@ impl World {
             external: None,
             tail: None,
             disk: Err(String::new()),
+            strangers: plan::Strangers::default(),
             running: None,
             task: None,
             probes: BTreeMap::new(),

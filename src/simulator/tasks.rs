@@ -101,6 +101,7 @@ impl World {
             (Task::Verify(snapshot), _) => self.verify(h, &snapshot.name.clone().into()),
             (Task::Compare(members, _), _) => Ok(Some(Outcome::Compared(self.hashes(h, members)))),
             (Task::Defragment, part) => self.defragment(h, part).map(|is_done| is_done.then_some(Outcome::Done)),
+            (Task::Gate, _) => unreachable!("the model has no gate"),
             (Task::Compact(_), _) => unreachable!("the model has no quota"),
             (Task::Drill(generation), _) => self.drill(h, *generation),
             (Task::Expire(expiry), _) => {

@@ -114,6 +114,8 @@ impl World {
             user: None,
             replace_unhealthy: false,
             joins: false,
+            auxiliary_threshold: 3,
+            has_auxiliary_gate: false,
         };
         let mut world = World {
             cloud: Cloud::new(rng.bool(), size),

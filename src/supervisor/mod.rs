@@ -3,8 +3,10 @@
 mod act;
 mod certificates;
 mod fleet;
+mod gate;
 mod group;
 mod journal;
+mod members;
 mod narrator;
 mod observe;
 mod startup;
@@ -31,8 +33,8 @@ use crate::plan::{self, Action, Memory, Outcome, Request, Settings, Step, Task};
 use crate::store::Ledger;
 use group::GroupRequests;
 use journal::Journal;
+pub use members::{Answers, ask_members};
 use narrator::Narrator;
-pub use observe::{Answers, ask_members};
 use observe::{Look, Observer};
 pub use startup::{bind_address, start};
 
@@ -269,7 +271,10 @@ impl Supervisor {
         match Config::load(&self.config_path).and_then(|config| self.node.discovery.reload(&config).map(|()| config)) {
             Ok(config) => {
                 let old = &self.node.config;
-                if (Config { asg: old.asg.clone(), warnings: old.warnings.clone(), ..config }) != *old {
+                let same_retirement = config.asg.retirement() == old.asg.retirement();
+                if !same_retirement
+                    || (Config { asg: old.asg.clone(), warnings: old.warnings.clone(), ..config }) != *old
+                {
                     tracing::warn!("only asg.members is read again on SIGHUP; the other changes need a restart");
                 }
                 tracing::info!("read the configuration again");

@@ -120,6 +120,7 @@ impl Narrator {
                     | Task::Drill(_)
                     | Task::Compare(..)
                     | Task::Expire(_)
+                    | Task::Gate
                     | Task::DeclareUsers { .. },
                 ),
             )
@@ -155,7 +156,7 @@ impl Narrator {
             (Action::Ask(_, Change::AddLearner | Change::Promote(_) | Change::Remove(_)), Outcome::Failed(error))
                 if error.contains("unhealthy cluster") || error.contains("in sync with leader") => {}
             (_, Outcome::Failed(error)) => self.note_problem(action.label(), format!("{action} failed: {error}")),
-            (_, Outcome::Done | Outcome::Compared(_)) => {
+            (_, Outcome::Done | Outcome::Compared(_) | Outcome::Declined(_)) => {
                 self.problems.remove(action.label());
                 match action {
                     Action::Swap(record) => tracing::info!("{}", record.event.text),

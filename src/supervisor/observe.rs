@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures::future::{FutureExt, join_all, select_ok};
+
 use jiff::Timestamp;
 
 use super::Node;
 use super::fleet::FleetWatch;
-use crate::cluster::{Cluster, Endpoint, Id, Phase, Record, Report, Seat, SnapshotName, Tail};
+use super::members::{ask, ask_members, find_cluster};
+use crate::cluster::{Id, Phase, Record, Report, Seat, SnapshotName, Tail};
 use crate::durable::blocking;
-use crate::etcd::{Client, Dialer, Refused};
+use crate::etcd::read_foreign;
 use crate::http::Peers;
-use crate::plan::{self, Disk, Fact, Files, MemberList, Memory, Observation, Probe, StoreView, Task};
+use crate::plan::{self, Disk, Fact, Files, ForeignData, Memory, Observation, Probe, StoreView, Strangers, Task};
 use crate::store::{Ledger, Version};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -49,6 +50,8 @@ pub struct Observer {
     tail: Option<Arc<Tail>>,
     /// The last look at the store was brief, and too brief. One that is merely slow gets its time on the next.
     cut_short: bool,
+    /// As it was read before etcd began to write to it.
+    foreign: Option<ForeignData>,
     /// Of the last observation.
     pub refusals: Vec<String>,
 }
@@ -72,6 +75,7 @@ impl Observer {
             glances: 0,
             tail: None,
             cut_short: false,
+            foreign: None,
             refusals: Vec::new(),
             node,
         })
@@ -85,6 +89,8 @@ impl Observer {
         let disk = self.disk().await;
         let state = disk.as_ref().ok().and_then(|disk| disk.state.as_ref());
         let data = state.and_then(|state| state.data.as_ref());
+        let is_foreign = disk.as_ref().is_ok_and(|disk| disk.state.is_none() && disk.files == Files::Whole);
+        let foreign = if is_foreign { Some(self.foreign_data(look.running).await) } else { None };
         let could_start = look.running.is_none()
             && !look.stopping
             && disk.as_ref().is_ok_and(|disk| disk.files == Files::Whole)
@@ -110,16 +116,43 @@ impl Observer {
         let eco = store.iter().filter_map(|store| plan::eco_instance(store.eco_writer.as_deref()?));
         let eco = eco.map(|name| Seat { name: name.to_owned(), zone: Some(String::new()), ..self.me.clone() });
         self.fleet.ask_about(seats.iter().cloned().chain(eco).collect());
-        let (fleet, scope) = (self.fleet.latest(), self.node.discovery.scope());
+        let copy = store.as_ref().ok().and_then(|store| store.record_copy.as_ref());
+        let fleet = self.fleet.latest().map(|fleet| fleet.without_retired(stored.or(held).or(copy)));
+        let scope = self.node.discovery.scope();
+
+        let seeds = match look.running {
+            _ if stored.or(held).is_some() || look.stopping => &[],
+            Some(_) => std::slice::from_ref(&self.me.endpoint),
+            None if is_foreign => &[],
+            None => &self.node.config.join.endpoints[..],
+        };
+        let found = match seeds {
+            [] => None,
+            _ => Some(fact(TIMEOUT, "etcd", find_cluster(&self.node.dialer, seeds)).await),
+        };
+        let adopted = found.iter().flatten().flat_map(|(_, members)| members);
 
         let own = look.running.map(|member| (member, &self.me.endpoint));
         let listed = fleet.iter().flat_map(|fleet| &fleet.instances);
         let listed = listed.filter_map(|instance| Some((&instance.name, instance.endpoint.as_ref()?)));
-        let others = seats.iter().map(|seat| (&seat.name, &seat.endpoint)).chain(listed);
-        let others = others.filter(|(name, _)| **name != self.me.name && !look.glance && !look.stopping);
+        let others = seats.iter().map(|seat| (&seat.name, &seat.endpoint));
+        let others = others.chain(adopted.clone().map(|member| (&member.name, &member.endpoint))).chain(listed);
+        // A member that is to be adopted may have our name.
+        let is_other =
+            |name: &String, endpoint| *name != self.me.name || found.is_some() && endpoint != &self.me.endpoint;
+        let others = others.filter(|(name, endpoint)| is_other(name, *endpoint) && !look.glance && !look.stopping);
         // An etcd that is about to be stopped is asked nothing: the stop must not wait for a dead peer.
         let asked = cluster.filter(|_| !look.stopping || look.running.is_none());
-        let (etcd, statuses) = tokio::join!(ask_members(&self.node.dialer, asked, own), self.peers.statuses(others));
+        let etcd = async {
+            match &found {
+                Some(Ok((id, _))) => {
+                    ask(&self.node.dialer, *id, adopted.map(|it| (it.id, &it.endpoint)).collect(), own).await
+                }
+                _ => ask_members(&self.node.dialer, asked, own).await,
+            }
+        };
+        let (etcd, statuses) = tokio::join!(etcd, self.peers.statuses(others));
+        let strangers = Strangers { data: foreign, cluster: found.map(|found| found.map(|(id, _)| id)) };
         self.refusals = etcd.refusals;
         let live: BTreeMap<String, Report> =
             statuses.into_iter().filter_map(|(name, status)| Some((name, status.report?))).collect();
@@ -164,6 +197,7 @@ impl Observer {
             external,
             tail,
             disk,
+            strangers,
             running: look.running,
             task: look.task,
             probes: etcd.probes,
@@ -184,6 +218,16 @@ impl Observer {
         let (mount, disk) = fact(TIMEOUT, "the disk", inspect).await?;
         self.me.mount = mount;
         Ok(disk)
+    }
+
+    async fn foreign_data(&mut self, running: Option<Id>) -> Fact<ForeignData> {
+        if let Some(known) = self.foreign.as_ref().filter(|known| Some(known.member) == running) {
+            return Ok(known.clone());
+        }
+        let root = self.node.data_dir.root().to_owned();
+        let found = fact(TIMEOUT, "the disk", blocking(move || read_foreign(&root))).await;
+        self.foreign = found.clone().ok();
+        found
     }
 
     async fn store(&mut self, glance: bool, limit: Duration) -> Fact<(StoreView, Version)> {
@@ -228,62 +272,4 @@ async fn list_journal(ledger: &Ledger, base: &SnapshotName, listed: Option<Arc<T
         Arc::make_mut(&mut tail).add(segment);
     }
     Ok(tail)
-}
-
-#[derive(Default)]
-pub struct Answers {
-    pub probes: BTreeMap<Id, Probe>,
-    pub quorum: Option<MemberList>,
-    pub applied: Option<MemberList>,
-    /// Why members that are up cannot be asked.
-    pub refusals: Vec<String>,
-}
-
-/// `own` is the member that runs here, which is asked at its true address and is preferred for the member list.
-pub async fn ask_members(dialer: &Dialer, cluster: Option<&Cluster>, own: Option<(Id, &Endpoint)>) -> Answers {
-    let Some(cluster) = cluster else { return Answers::default() };
-    let mut endpoints: BTreeMap<Id, &Endpoint> =
-        cluster.members.iter().map(|member| (member.id, &member.seat.endpoint)).collect();
-    endpoints.extend(own);
-    dialer.retain(|known| endpoints.values().any(|endpoint| *endpoint == known));
-    let probe = async |(id, endpoint): (&Id, &&Endpoint)| (*id, dialer.probe(endpoint, cluster.id, *id).await);
-    let (mut answering, mut refusals) = (BTreeMap::<Id, (Client, Probe)>::new(), Vec::new());
-    let mut note_failure = |id: Id, error: anyhow::Error| {
-        let address = endpoints.get(&id).map_or("", |endpoint| &endpoint.address);
-        refusals.extend(error.is::<Refused>().then(|| {
-            format!(
-                "etcd at {address} is up, but cannot be asked: {error}; check the certificates and users on both sides"
-            )
-        }));
-    };
-    for (id, answer) in join_all(endpoints.iter().map(probe)).await {
-        match answer {
-            Ok(answer) => drop(answering.insert(id, answer)),
-            Err(error) => note_failure(id, error),
-        }
-    }
-    let own = own.and_then(|(id, _)| answering.get_key_value(&id));
-
-    let mut quorum = None;
-    if let Some((id, (client, probe))) = own.filter(|(_, (_, probe))| probe.leader.is_some()) {
-        quorum = client.current_members().await.map_err(|error| note_failure(*id, error)).ok();
-        if let Some(list) = quorum.as_mut().filter(|_| probe.leader == Some(*id)) {
-            list.position = client.position().await.ok();
-        }
-    }
-    if quorum.is_none() {
-        let others =
-            answering.iter().filter(|(id, (_, probe))| probe.leader.is_some() && own.is_none_or(|(own, _)| own != *id));
-        let reads: Vec<_> = others.map(|(_, (client, _))| client.current_members().boxed()).collect();
-        if !reads.is_empty() {
-            quorum = select_ok(reads).await.ok().map(|(list, _)| list);
-        }
-    }
-    let applied = match own {
-        Some((_, (client, _))) if quorum.is_none() => client.applied_members().await.ok(),
-        _ => None,
-    };
-    // Another etcd may have taken over the address since the probe.
-    let quorum = quorum.filter(|list| answering.contains_key(&list.from));
-    Answers { probes: answering.into_iter().map(|(id, (_, probe))| (id, probe)).collect(), quorum, applied, refusals }
 }

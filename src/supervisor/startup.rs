@@ -64,6 +64,9 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
         declares_users: config.etcd.init_acl.is_some(),
         user: keeper.user.clone(),
         replace_unhealthy: matches!(&config.asg, Provider::Aws(group) if group.replace_unhealthy),
+        joins: !config.join.endpoints.is_empty(),
+        auxiliary_threshold: config.asg.retirement().map_or(0, |retirement| retirement.auxiliary_threshold),
+        has_auxiliary_gate: config.asg.retirement().is_some_and(|retirement| !retirement.auxiliary_gate.is_empty()),
     };
     let metrics = Arc::new(Metrics::new(&settings)?);
     let (narrator, board) = Narrator::new(&me.name, programs.version.to_string(), metrics.clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::Node;
+use super::{Node, gate};
 use crate::backup::{self, Builder, Damaged, Drill, Uploader};
 use crate::cluster::{Claim, Generation, Id, LocalState, Record, Seat, Verdict, report_key};
 use crate::durable::{blocking, require_room};
@@ -80,6 +80,12 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
         }
         Task::Expire(expiry) => expire(ledger, expiry).await,
         Task::Compare(members, _) => return Ok(Outcome::Compared(compare(&node.dialer, &members).await)),
+        Task::Gate => {
+            let command = node.config.asg.retirement().map_or(&[][..], |retirement| &retirement.auxiliary_gate);
+            return Ok(gate::run(command)
+                .await
+                .map_or_else(|why| Outcome::Declined(format!("{why:#}")), |()| Outcome::Done));
+        }
         Task::Compact(revision) => node.dialer.client(&me.endpoint).await?.compact(revision).await,
         Task::Defragment => {
             let member = node.dialer.connect(&me.endpoint).await?;

@@ -102,7 +102,9 @@ async fn data_that_is_not_this_deployments_stops_the_supervisor() {
     fs::write(&state, "{").unwrap();
     refused(&site, 1, "it is garbled").await;
     fs::remove_file(&state).unwrap();
-    refused(&site, 1, "etcd data that etcd-warden did not create").await;
+    site.settings = json!({"etcd": {"data-dir": other.nodes[0].data_dir()}});
+    fs::remove_file(other.nodes[0].data_dir().join("warden/state.json")).unwrap();
+    refused(&site, 1, "and the store is another's").await;
 }
 
 #[tokio::test]

@@ -48,11 +48,13 @@ impl ApiServer {
     }
 
     fn curl(&self, query: &str) -> Command {
+        self.curl_to(&format!("{CONFIG_MAPS}{query}"))
+    }
+
+    fn curl_to(&self, path: &str) -> Command {
         let mut curl = tools::command("curl");
         curl.args(["--silent", "--no-buffer", "--header", "Authorization: Bearer token"]);
-        curl.arg("--cacert")
-            .arg(self.folder.join("serving/apiserver.crt"))
-            .arg(format!("{}{CONFIG_MAPS}{query}", self.url));
+        curl.arg("--cacert").arg(self.folder.join("serving/apiserver.crt")).arg(format!("{}{path}", self.url));
         curl
     }
 
@@ -65,6 +67,14 @@ impl ApiServer {
         let post = ["--header", "Content-Type: application/json", "--data", &body];
         let exists = |answer: Value| answer["kind"] == "ConfigMap" || answer["reason"] == "AlreadyExists";
         until("the object is created", async || self.call("", &post).await.is_some_and(exists)).await;
+    }
+
+    /// Returns what the server has to say against the object, and its warnings.
+    async fn complaints(&self, path: &str, object: &Value) -> Option<String> {
+        let mut post = self.curl_to(&format!("{path}?fieldValidation=Strict"));
+        post.args(["--include", "--header", "Content-Type: application/json", "--data", &object.to_string()]);
+        let answer = Run::of(&mut post).await.stdout;
+        (!answer.starts_with("HTTP/2 201") || answer.contains("\nwarning:")).then_some(answer)
     }
 
     async fn names(&self, query: &str) -> Option<Vec<String>> {
@@ -96,6 +106,17 @@ impl Drop for ApiServer {
     }
 }
 
+async fn assert_accepts_the_manifest(server: &ApiServer) {
+    let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
+    let namespace = json!({"metadata": {"name": "orders", "labels": labels}});
+    assert_eq!(server.complaints("/api/v1/namespaces", &namespace).await, None);
+    for object in crate::deployments::manifest() {
+        let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap().to_lowercase());
+        let path = format!("/{}/{version}/namespaces/orders/{kind}s", if version == "v1" { "api" } else { "apis" });
+        assert_eq!(server.complaints(&path, &object).await, None);
+    }
+}
+
 #[tokio::test]
 async fn kube_apiserver_outlives_the_loss_of_every_node() {
     let permissions = json!([
@@ -109,6 +130,7 @@ async fn kube_apiserver_outlives_the_loss_of_every_node() {
     let site = Site::running_with(Platform::Secure, 3, json!({"etcd": {"init-acl": acl}})).await;
     let mut server = ApiServer::start(&site).await;
     server.create("before").await;
+    assert_accepts_the_manifest(&server).await;
     site.save_snapshot().await;
     server.create("lost").await;
     let mut old_watch = server.watch(&site.folder.path().join("old-events")).await;

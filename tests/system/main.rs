@@ -1,14 +1,17 @@
 //! The binary as users run it, on real etcd, MinIO and moto. `make test` sets those up.
 
+mod adoption;
 mod backups;
 mod bad_certificates;
 mod bad_input;
 mod cloud;
 mod commands;
 mod corruption;
+mod deployments;
 mod dev;
 mod doctor;
 mod drills;
+mod eco;
 mod faults;
 mod formats;
 mod harness;

@@ -115,24 +115,32 @@ pub async fn peers(
     record: Option<&Record>,
     own: Option<Version>,
 ) {
-    let listed =
-        place.iter().flat_map(|place| &place.fleet.instances).filter_map(|it| Some((&it.name, it.endpoint.as_ref()?)));
+    let fleet = place.map(|place| place.fleet.clone().without_retired(record)).unwrap_or_default();
+    let listed = fleet.instances.iter().filter_map(|it| Some((&it.name, it.endpoint.as_ref()?)));
     let members =
         record.iter().flat_map(|record| record.members()).map(|member| (&member.seat.name, &member.seat.endpoint));
     let mut others: BTreeMap<&String, &Endpoint> = members.chain(listed).collect();
     others.retain(|name, _| place.is_none_or(|place| place.me.name != **name));
     let Some(peers) = findings.require("peers", Peers::new()) else { return };
     let statuses = peers.statuses(others.clone().into_iter()).await;
-    let is_member =
-        |name: &String| record.is_some_and(|record| record.members().iter().any(|it| it.seat.name == *name));
+    let member = |name: &String| record?.members().iter().find(|it| it.seat.name == *name);
+    let is_member = |name: &String| member(name).is_some();
     let check = async |(name, endpoint): (&&String, &&Endpoint)| {
         let (address, ports) = (endpoint.address.as_str(), endpoint.ports);
-        let mut closed = Vec::from_iter((!statuses.contains_key(*name)).then(|| ports.status.to_string()));
+        let is_unsupervised = member(name).is_some_and(|member| member.boot.is_none());
+        let lacks_status = !statuses.contains_key(*name) && !is_unsupervised;
+        let mut closed = Vec::from_iter(lacks_status.then(|| ports.status.to_string()));
         for port in [ports.client, ports.peer].into_iter().filter(|_| is_member(name)) {
             let connected = timeout(CONNECT_PATIENCE, TcpStream::connect((address, port))).await;
             closed.extend((!matches!(connected, Ok(Ok(_)))).then(|| port.to_string()));
         }
         match closed.is_empty() {
+            true if is_unsupervised => (
+                Grade::Warning,
+                format!(
+                    "{name} at {address} has no supervisor, which holds off recovery; adopt it, or run `etcd-warden leave {name}`"
+                ),
+            ),
             true => (Grade::Ok, format!("{name} answers at {address}")),
             // Before it has joined, it may just not have been started.
             false => (

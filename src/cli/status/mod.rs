@@ -83,6 +83,9 @@ struct NodeOverview {
     database_size: Option<i64>,
     database_in_use: Option<i64>,
     etcd_version: Option<Version>,
+    /// It is a member that no supervisor has taken over.
+    unsupervised: bool,
+    auxiliary: bool,
     /// Whether its supervisor answers. If not, `reason` is its last report.
     supervisor_answers: bool,
     reason: Option<String>,
@@ -145,8 +148,12 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
     );
     let mut listed_size = None;
     if let Provider::Static { members, .. } = &deployment.config.asg {
-        nodes.extend(members.iter().map(|member| (&member.name, Some(&member.endpoint))));
-        listed_size = Some(members.len());
+        let (retired, listed): (Vec<_>, Vec<_>) = members
+            .iter()
+            .partition(|it| it.auxiliary && record.is_some_and(|record| plan::has_retired(record, &it.name)));
+        nodes.retain(|name, _| retired.iter().all(|member| member.name != **name));
+        nodes.extend(listed.iter().map(|member| (&member.name, Some(&member.endpoint))));
+        listed_size = Some(listed.len());
     }
     nodes.extend(
         record
@@ -175,6 +182,8 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
             database_size: probe.map(|probe| probe.database_size),
             database_in_use: probe.map(|probe| probe.database_in_use),
             etcd_version: probe.and_then(|probe| probe.version),
+            unsupervised: member.is_some_and(|member| member.boot.is_none()),
+            auxiliary: member.is_some_and(|member| member.seat.auxiliary),
             supervisor_answers: statuses.contains_key(*name),
             reason: statuses.get(*name).map(|status| status.reason.clone()).or_else(reported),
         }

@@ -16,6 +16,9 @@ fn ago(time: Timestamp) -> String {
 }
 
 fn reason(node: &NodeOverview) -> Option<String> {
+    if node.unsupervised && !node.supervisor_answers {
+        return Some("unsupervised".to_owned());
+    }
     node.reason
         .as_ref()
         .map(|reason| if node.supervisor_answers { reason.clone() } else { format!("(last report) {reason}") })
@@ -24,6 +27,7 @@ fn reason(node: &NodeOverview) -> Option<String> {
 fn row(node: &NodeOverview, quota: u64) -> [String; 8] {
     let role = node.role.map(|role| match node.out_of_service.or((!node.healthy).then_some("down")) {
         Some(why) if role != "lost" => format!("{role} ({why})"),
+        _ if node.auxiliary => format!("{role} (auxiliary)"),
         _ => role.to_owned(),
     });
     let database = node

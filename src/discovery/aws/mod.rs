@@ -98,6 +98,7 @@ impl Group {
             endpoint: None,
             listing: Listing::Excluded,
             lifecycle: hooks::lifecycle(&state, &self.config),
+            auxiliary: false,
         }))
     }
 
@@ -217,7 +218,7 @@ impl Discovery for Group {
                 }
                 _ => None,
             };
-            Some(Instance { name, endpoint, listing: listing(state), lifecycle })
+            Some(Instance { name, endpoint, listing: listing(state), lifecycle, auxiliary: false })
         });
         let instances: Vec<Instance> = instances.chain(warm).collect();
         // An instance that the group still lists is not forgotten, whatever a stale EC2 says.

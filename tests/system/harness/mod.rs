@@ -1,6 +1,7 @@
 //! All that a test needs besides its story. Every address here is on loopback, or in our own network namespaces.
 
 pub mod bucket;
+pub mod by_hand;
 pub mod clients;
 pub mod cloud;
 pub mod network;

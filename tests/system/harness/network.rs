@@ -1,7 +1,7 @@
 //! A test's addresses: a /24 of loopback, or one network namespace for each host, on a bridge.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use tokio::process::{Child, Command};
@@ -15,6 +15,8 @@ pub struct Network {
     bridge: Option<String>,
     /// For each address, the process that keeps its namespace alive.
     hosts: BTreeMap<String, Child>,
+    /// What each host has as /etc/hosts.
+    pub names: Option<PathBuf>,
 }
 
 /// Bridges and mounts are made only inside the namespaces that `scripts/test` sets up for root.
@@ -37,7 +39,7 @@ impl Network {
     pub fn loopback() -> Network {
         // The process id keeps two test runs on one machine apart.
         let subnet = format!("127.{}.{}", 1 + std::process::id() % 250, NEXT_SUBNET.fetch_add(1, Ordering::Relaxed));
-        Network { subnet, bridge: None, hosts: BTreeMap::new() }
+        Network { subnet, bridge: None, hosts: BTreeMap::new(), names: None }
     }
 
     pub async fn namespaces() -> Network {
@@ -48,7 +50,7 @@ impl Network {
         for host in [1, 2] {
             succeed(system("ip"), &format!("address add {subnet}.{host}/24 dev {bridge}")).await;
         }
-        Network { subnet, bridge: Some(bridge), hosts: BTreeMap::new() }
+        Network { subnet, bridge: Some(bridge), hosts: BTreeMap::new(), names: None }
     }
 
     /// Where the test's own servers listen.
@@ -85,7 +87,13 @@ impl Network {
     pub fn on_host(&self, address: &str, program: &Path) -> Command {
         let Some(keeper) = self.hosts.get(address) else { return tools::command(program) };
         let mut command = system("nsenter");
-        command.arg(format!("--net=/proc/{}/ns/net", keeper.id().unwrap())).arg(program);
+        command.arg(format!("--net=/proc/{}/ns/net", keeper.id().unwrap()));
+        if let Some(names) = &self.names {
+            command
+                .args(["unshare", "--mount", "sh", "-c", r#"mount -n --bind "$0" /etc/hosts && exec "$@""#])
+                .arg(names);
+        }
+        command.arg(program);
         command
     }
 

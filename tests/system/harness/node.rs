@@ -24,6 +24,11 @@ pub struct Node {
     /// Laid over the site's.
     pub settings: RefCell<Value>,
     pub root: Credentials,
+    /// Added to each of the usual ports.
+    pub port_offset: u16,
+    /// Its host's DNS name, if its peers call it by that.
+    pub host_name: Option<String>,
+    pub environment: Vec<(String, String)>,
     process: RefCell<Option<Child>>,
 }
 
@@ -50,13 +55,17 @@ pub fn children_of(pid: u32) -> Vec<u32> {
 }
 
 pub async fn etcd_at(address: &str, tls: Option<TlsOptions>) -> Client {
+    etcd_on(address, 2379, tls).await
+}
+
+async fn etcd_on(address: &str, port: u16, tls: Option<TlsOptions>) -> Client {
     let options =
         ConnectOptions::new().with_timeout(Duration::from_secs(5)).with_connect_timeout(Duration::from_secs(1));
     let (scheme, options) = match tls {
         Some(tls) => ("https", options.with_tls(tls)),
         None => ("http", options),
     };
-    Client::connect([format!("{scheme}://{address}:2379")], Some(options)).await.unwrap()
+    Client::connect([format!("{scheme}://{address}:{port}")], Some(options)).await.unwrap()
 }
 
 pub async fn fetch(url: &str) -> Option<(u16, String)> {
@@ -83,12 +92,19 @@ impl Node {
             metadata,
             settings: json!({}).into(),
             root: Credentials::default(),
+            port_offset: 0,
+            host_name: None,
+            environment: Vec::new(),
             process: RefCell::default(),
         }
     }
 
     pub fn data_dir(&self) -> PathBuf {
         self.folder.join("data")
+    }
+
+    pub fn peer_authority(&self) -> String {
+        format!("{}:{}", self.host_name.as_ref().unwrap_or(&self.address), 2380 + self.port_offset)
     }
 
     pub fn config_file(&self) -> PathBuf {
@@ -138,7 +154,7 @@ impl Node {
     }
 
     pub async fn etcd_as(&self, tls: Option<TlsOptions>) -> Client {
-        etcd_at(&self.address, tls).await
+        etcd_on(&self.address, 2379 + self.port_offset, tls).await
     }
 
     /// What this member has applied, which it tells without a quorum too.
@@ -151,7 +167,7 @@ impl Node {
     }
 
     pub async fn get(&self, path: &str) -> Option<(u16, String)> {
-        http_get(&self.address, path).await
+        fetch(&format!("http://{}:{}{path}", self.address, 2378 + self.port_offset)).await
     }
 
     pub async fn is_ready(&self) -> bool {

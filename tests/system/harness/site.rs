@@ -44,6 +44,8 @@ pub struct Site {
     pub addresses: Addresses,
     /// Laid over the configuration of each node that starts from now on.
     pub settings: Value,
+    /// A whole file to start from, in place of the usual keys.
+    pub example: Option<Value>,
     /// What the test's own calls connect with, and what `Clients` does.
     pub root: Credentials,
     pub writer: Credentials,
@@ -126,6 +128,7 @@ impl Site {
             root: Credentials::default(),
             writer: Credentials::default(),
             authorities: None,
+            example: None,
             store,
             network,
             cloud,
@@ -177,15 +180,21 @@ impl Site {
 
     /// A new host at a new address. On static hosts it may take an old name.
     pub async fn add_node(&mut self, name: Option<&str>) -> Rc<Node> {
+        self.add_node_with(name, |_| {}).await
+    }
+
+    pub async fn add_node_with(&mut self, name: Option<&str>, adjust: impl FnOnce(&mut Node)) -> Rc<Node> {
         let number = self.all_nodes.len();
         let address = self.network.add_host(11 + number).await;
         let (name, metadata) = match &self.cloud {
             Some(cloud) => Some(cloud.launch(&address).await).map(|(id, metadata)| (id, Some(metadata))).unwrap(),
             None => (name.map_or_else(|| char::from(b'a' + number as u8).to_string(), str::to_owned), None),
         };
-        self.addresses.lock().unwrap().push(address.clone());
+
         let mut node = Node::new(name, address, self.folder.path().join(format!("host-{number}")), metadata);
         node.root = self.root.clone();
+        adjust(&mut node);
+        self.addresses.lock().unwrap().push(node.address.clone());
         let node = Rc::new(node);
         self.nodes.push(node.clone());
         self.all_nodes.push(node.clone());
@@ -212,6 +221,13 @@ impl Site {
             "etcd": {"data-dir": node.data_dir(), "bin-dir": tools::folder("WARDEN_TEST_ETCD")},
             "snapshot": self.store.config(),
         });
+        if let Some(example) = &self.example {
+            // Only the places are the test's.
+            let places = json!({"etcd": config["etcd"], "snapshot": config["snapshot"]});
+            config = example.clone();
+            config["snapshot"].take();
+            overlay(&mut config, &places);
+        }
         overlay(&mut config, &self.settings);
         overlay(&mut config, &node.settings.borrow());
         config
@@ -226,7 +242,7 @@ impl Site {
     pub fn command(&self, node: &Node, arguments: &[&str]) -> Command {
         self.write_config(node);
         let mut command = self.network.on_host(&node.address, Path::new(WARDEN));
-        command.args(arguments).arg("--config").arg(node.config_file());
+        command.args(arguments).arg("--config").arg(node.config_file()).envs(node.environment.clone());
         if let (Some(cloud), Some(metadata)) = (&self.cloud, &node.metadata) {
             command.env_remove("AWS_EC2_METADATA_DISABLED");
             command.env("AWS_ENDPOINT_URL", &cloud.url).env("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata);
@@ -344,13 +360,17 @@ impl Site {
             let list = self.nodes[0].etcd().await.member_list().await.ok()?;
             let members =
                 list.members().iter().map(|member| (member.name(), member.peer_urls().join(","), member.is_learner()));
-            let wanted =
-                self.nodes.iter().map(|node| (node.name.as_str(), format!("https://{}:2380", node.address), false));
+            let wanted = self.nodes.iter().map(|node| (node.name.as_str(), self.peer_url(node), false));
             identities.dedup();
             (members.collect::<BTreeSet<_>>() == wanted.collect() && identities.len() == 1)
                 .then(|| identities.remove(0))
         })
         .await
+    }
+
+    pub fn peer_url(&self, node: &Node) -> String {
+        let is_plain = self.config(node)["etcd"]["peer-transport-security"] == json!({"auto-tls": false});
+        format!("{}://{}", if is_plain { "http" } else { "https" }, node.peer_authority())
     }
 
     pub async fn recovered_to(&self, generation: u64) -> Identity {

@@ -1,0 +1,27 @@
+# Three members as a Kubernetes StatefulSet, with mutual TLS from one CA. kubernetes/statefulset.yaml is the manifest.
+
+asg:
+  # The members come from the pod's STATEFULSET_* variables, and every port listens on 0.0.0.0.
+  provider: sts
+
+etcd:
+  data-dir: /var/lib/etcd
+  # The Service, beside each member's own name.
+  also-advertise: [etcd-client.orders.svc.cluster.local]
+  auto-compaction-mode: periodic
+  auto-compaction-retention: 5m
+  # member.crt names the Service and every pod, and is good for servers and clients.
+  peer-transport-security: &mutual-tls
+    cert-file: /etc/etcd-warden/tls/member.crt
+    key-file: /etc/etcd-warden/tls/member.key
+    trusted-ca-file: /etc/etcd-warden/tls/ca.crt
+    client-cert-auth: true
+  client-transport-security:
+    <<: *mutual-tls
+    # The supervisor's, with the CN root.
+    client-cert-file: /etc/etcd-warden/tls/root.crt
+    client-key-file: /etc/etcd-warden/tls/root.key
+
+snapshot:
+  provider: s3
+  bucket: orders-etcd

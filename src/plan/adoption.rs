@@ -1,0 +1,169 @@
+//! Taking over a cluster that something else has run: on its data directories, or through `join`.
+//!
+//! The record begins as a copy of etcd's member list, with every member unsupervised. Nothing recovers by itself while
+//! one of those could still vote.
+
+use std::collections::BTreeSet;
+
+use super::membership::{copy_from_etcd, other_scheme, unsupervised};
+use super::situation::{Situation, Standing};
+use super::{
+    Action, EtcdMember, ForeignData, Launch, MemberList, PASS, Rule, StoreView, Wait, act, exit, repair, versions, wait,
+};
+use crate::cluster::{Cluster, EventKind, Generation, OwnData, Phase, Record};
+
+const OLDEST_MINOR: u32 = 5;
+
+fn too_old(minor: u32) -> String {
+    format!(
+        "etcd 3.{minor} is older than 3.{OLDEST_MINOR}, so cut over by snapshot: stop the writers, run `etcdctl snapshot save \
+         old.db`, stop the old members, start etcd-warden on empty data directories without `join`, run `etcd-warden \
+         restore --file old.db`, and start the writers"
+    )
+}
+
+/// A member with a smaller quota than the database would stop the whole cluster's writes.
+fn outgrows_quota(now: &Situation, size: i64) -> Option<String> {
+    (size >= now.settings.quota).then(|| {
+        let size = bytesize::ByteSize(size.unsigned_abs());
+        format!("the database has {size}, which is over etcd.backend-quota; set that as the other members have it")
+    })
+}
+
+fn refuse_data(why: &str) -> Rule {
+    exit(Some(format!("etcd.data-dir holds etcd data that cannot be adopted, and it was not touched: {why}")))
+}
+
+fn flaw(now: &Situation, data: &ForeignData) -> Option<String> {
+    let (own, url) = (now.settings.etcd, now.seen.me.peer_url());
+    match data.minor {
+        None => Some("it names no version; run it once under the etcd that it came from".to_owned()),
+        Some(minor) if minor < OLDEST_MINOR => Some(too_old(minor)),
+        Some(minor) if minor != own.minor => {
+            Some(format!("it is of etcd 3.{minor}, and this is {own}; adopt it with 3.{minor}, and upgrade afterwards"))
+        }
+        // This also keeps a copy of another host's directory from running beside its original.
+        _ if !data.is_alone && !data.peer_urls.is_empty() && !data.peer_urls.contains(&url) => Some(format!(
+            "its peers know it as {}, and this node is {url}; make the node's address, its peer port and \
+             etcd.peer-transport-security match",
+            data.peer_urls.join(", ")
+        )),
+        _ => outgrows_quota(now, data.size),
+    }
+}
+
+/// Decides every step for as long as `member/` is whole and no local state says whose it is.
+pub(super) fn take_over_data(now: &Situation) -> Rule {
+    let data = match (&now.seen.strangers.data, now.seen.running) {
+        (Some(Ok(data)), None) => flaw(now, data).map_or(PASS, |why| refuse_data(&why)).map_continue(|()| data)?,
+        (Some(Ok(data)), Some(running)) if running == data.member => data,
+        (Some(Err(error)), None) => return refuse_data(&format!("{error}; to join anew, move it away")),
+        _ => return PASS,
+    };
+    match &now.standing {
+        Standing::Trusted(_, record) => take_seat(now, record, data),
+        Standing::Doubted(store) if repair::is_unused(now, store) => {
+            run(now, data)?;
+            record_cluster(now, store)
+        }
+        Standing::Doubted(store) => repair::replace_record(now, store),
+        // ECO's nodes are replaced one by one, and the cluster needs this member meanwhile.
+        Standing::Unknown(reason @ Wait::StoreOfEco { .. }) => {
+            run(now, data)?;
+            wait(reason.clone())
+        }
+        // The record may say that this cluster has ended.
+        Standing::Unknown(reason) | Standing::OutOfScope(reason) => wait(reason.clone()),
+    }
+}
+
+fn run(now: &Situation, data: &ForeignData) -> Rule {
+    if now.seen.running.is_some() {
+        return PASS;
+    }
+    if let Some(failure) = now.memory.etcd_backing_off() {
+        return wait(Wait::BackingOff { after: failure.error.clone() });
+    }
+    let generation = Generation { number: 1, id: data.cluster };
+    act(Action::StartEtcd(Launch { generation, member: data.member, join: None }))
+}
+
+/// From here on the data is this node's own. If its member has been removed, it is set aside like any other.
+fn take_seat(now: &Situation, record: &Record, data: &ForeignData) -> Rule {
+    let Some(cluster) = record.cluster.as_ref().filter(|cluster| cluster.id == data.cluster) else {
+        return refuse_data(&format!(
+            "it is of the cluster {}, and the store is another's; to adopt it, point `snapshot` at an empty store or \
+             prefix, and to join the store's cluster, move the data away",
+            data.cluster
+        ));
+    };
+    match cluster.member(data.member) {
+        Some(member) if member.boot.is_some() && member.seat.endpoint != now.seen.me.endpoint => {
+            return refuse_data(&format!("it is a copy of {}'s; to join anew, move it away", member.seat.name));
+        }
+        Some(_) => {}
+        None if now.seen.quorum.is_some() => copy_from_etcd(now, record, cluster)?,
+        None => return wait(Wait::Adoption("the record lacks this member, and no quorum tells why".to_owned())),
+    }
+    let own = OwnData::new(cluster.generation, cluster.id, data.member);
+    now.save(record, Some(OwnData { etcd_minor: data.minor, ..own }))
+}
+
+pub(super) fn join(now: &Situation, store: &StoreView) -> Rule {
+    if now.settings.joins && repair::is_unused(now, store) { record_cluster(now, store) } else { PASS }
+}
+
+fn check_members(now: &Situation, list: &MemberList) -> Rule {
+    // The leader would take a member that it cannot ask for dead, and remove it.
+    if let Some(silent) = list.members.iter().find(|member| !now.seen.probes.contains_key(&member.id)) {
+        let (id, endpoint) = (silent.id, &silent.endpoint);
+        return wait(Wait::Adoption(format!(
+            "member {id} does not answer at {}; let this host reach it there, or run `etcdctl member remove {id}`",
+            endpoint.authority(endpoint.ports.client)
+        )));
+    }
+    if now.seen.running.is_some() {
+        return PASS;
+    }
+    let largest = now.seen.probes.values().map(|probe| probe.database_size).max().unwrap_or(0);
+    versions::bars_joining(now)
+        .or_else(|| other_scheme(&now.seen.me, list.members.iter().map(EtcdMember::has_plain_peer)))
+        .or_else(|| outgrows_quota(now, largest).map(Wait::Adoption))
+        .map_or(PASS, wait)
+}
+
+fn record_cluster(now: &Situation, store: &StoreView) -> Rule {
+    let id = match &now.seen.strangers.cluster {
+        Some(Ok(id)) => *id,
+        Some(Err(error)) => return wait(Wait::Adoption(error.clone())),
+        None => return wait(Wait::Election),
+    };
+    if let Some(oldest) = versions::oldest(now.seen.probes.values()).filter(|oldest| oldest.minor < OLDEST_MINOR) {
+        return exit(Some(format!("the cluster in `join` cannot be adopted: {}", too_old(oldest.minor))));
+    }
+    let Some(list) = &now.seen.quorum else {
+        return wait(Wait::Adoption("no member that can be reached from here has a quorum".to_owned()));
+    };
+    check_members(now, list)?;
+    // A supervisor that uses another store would keep a second record of this cluster.
+    repair::wait_for(now, now.seen.live.keys().filter(|name| now.fresh_report(name).is_none()))?;
+    now.unfit().map_or(PASS, wait)?;
+
+    let members: Vec<_> = list.members.iter().map(unsupervised).collect();
+    let names: Vec<&str> = members.iter().map(|member| member.seat.name.as_str()).collect();
+    let text = format!("generation 1 is the running cluster {id}, adopted with {}", names.join(", "));
+    let mut record = match repair::first_record(now, store) {
+        Ok(record) => Record { event: now.event(EventKind::Formation, text), ..record },
+        Err(reason) => return wait(reason),
+    };
+    if record.scope.location.is_none() {
+        // Until one of them has joined, no member's address says that the listed hosts belong to it.
+        let listed = now.seen.fleet.iter().flat_map(|fleet| fleet.endpoints());
+        record.scope.moved_to = listed.map(|it| it.address.clone()).collect::<BTreeSet<_>>().into_iter().collect();
+    }
+    let first_revision = now.seen.probes.values().map(|probe| probe.revision).max().unwrap_or(1);
+    let generation = Generation { number: 1, id: now.seen.random };
+    record.cluster = Some(Cluster::new(generation, id, now.seen.time, first_revision, members));
+    record.phase = Phase::Active;
+    act(Action::Swap(Box::new(record)))
+}
