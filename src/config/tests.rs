@@ -25,7 +25,13 @@ fn defaults_are_the_documented_ones() {
 
 #[test]
 fn the_examples_are_valid_and_print_as_files_that_mean_the_same() {
-    for example in [include_str!("../../config/aws.yaml"), include_str!("../../config/static.yaml")] {
+    for example in [
+        include_str!("../../config/aws.yaml"),
+        include_str!("../../config/static.yaml"),
+        include_str!("../../config/five-hosts.yaml"),
+        include_str!("../../config/single-host.yaml"),
+        include_str!("../../config/genesis.yaml"),
+    ] {
         let config = parse(example);
         assert_eq!(config.warnings, Vec::<String>::new());
         assert_eq!(parse(&serde_yaml::to_string(&config).unwrap()), config);
@@ -70,6 +76,11 @@ fn an_impossible_value_is_refused_with_its_key() {
         ("etcd: {extra-args: [--log-level, debug]}", "as --flag=value"),
         ("upkeep: {defrag-window: 2am}", "like 02:00-04:00"),
         ("upkeep: {defrag-window: '02:00-24:00'}", "like 02:00-04:00"),
+        ("join: [10.0.0.1:2379]", "join[0] must be one client URL"),
+        ("join: ['http://a:2379,http://b:2379']", "join[0] must be one client URL"),
+        ("join: ['http://root:word@a:2379']", "join[0] must be one client URL"),
+        ("join: ['https://a:2379']", "must both use TLS"),
+        ("join: ['http://a']\nrecovery: {restore-from: {provider: file}}", "remove one"),
         ("recovery: {mode: sometimes}", "use auto or manual"),
         ("recovery: {restore-from: {provider: s3, bucket: backups}}", "own store"),
         ("recovery: {restore-from: {provider: s3, bucket: 's3://a/b'}}", "leave out s3://"),
@@ -95,6 +106,9 @@ fn a_static_list_must_tell_its_members_apart() {
         ("[{name: a, address: h}, {name: a, address: i}]", "listed twice"),
         ("[{name: a, address: h}, {name: b, address: H}]", "port 2378 of h is used twice"),
         ("[{name: a, address: h, ports: {peer: 70000}}]", "is not a port"),
+        ("[{name: a, address: h, auxiliary: yes}]", "list a regular member too"),
+        ("[{name: a, address: h}], auxiliary-threshold: 0", "use 1 to 7"),
+        ("[{name: a, address: h}], auxiliary-gate: {a: b}", "a list of a program and its arguments"),
     ] {
         let message = refusal(&format!("snapshot: {{provider: file}}\nasg: {{provider: static, members: {members}}}"));
         assert!(message.contains(expected), "{members}: {message}");
@@ -257,4 +271,28 @@ fn a_file_of_ecos_with_every_key_is_taken_as_it_is() {
     );
     assert_eq!(config.warnings.len(), 1);
     assert!(config.warnings[0].contains("rangeEnd has no effect beside prefix"));
+}
+
+#[test]
+fn join_takes_the_written_port_or_else_etcds() {
+    let config = parse(&format!("{SMALLEST}join: ['http://a', 'http://b:80/', 'http://[::1]:4001', '']"));
+    let found: Vec<_> = config.join.endpoints.iter().map(|it| it.authority(it.ports.client)).collect();
+    assert_eq!(found, ["a:2379", "b:80", "[::1]:4001"]);
+    assert_eq!(parse(&serde_yaml::to_string(&config).unwrap()), config);
+}
+
+#[test]
+fn a_gate_is_a_script_or_a_list_of_words() {
+    let gate = |written: &str| {
+        let asg = "asg:\n  provider: static\n  members: [{name: a, address: h}]\n  auxiliary-gate:";
+        parse(&format!("snapshot: {{provider: file}}\n{asg} {written}"))
+            .asg
+            .retirement()
+            .unwrap()
+            .auxiliary_gate
+            .clone()
+    };
+    assert_eq!(gate("|\n    a\n    b"), ["/bin/sh", "-c", "a\nb"]);
+    assert_eq!(gate("[sleep, 5, 'a; b']"), ["sleep", "5", "a; b"]);
+    assert!(["", "''", "[]"].into_iter().all(|blank| gate(blank).is_empty()));
 }
