@@ -34,7 +34,9 @@ pub(super) fn replace_record(now: &Situation, store: &StoreView) -> Rule {
     if let Some(node) =
         now.seen.live.values().find(|report| report.sequence > newest && report.data != Holding::Unknown)
     {
-        return wait(Wait::Repair { by: node.name.clone() });
+        let repairs_another = now.memory.held(&Condition::Unshared(node.name.clone())) >= UNSHARED_FOR;
+        let by = node.name.clone();
+        return wait(if repairs_another { Wait::SeparateStores(vec![by]) } else { Wait::Repair { by } });
     }
     if let (Some(best), Some(list)) = (best, &now.seen.quorum) {
         let mut record = best.clone();
