@@ -99,6 +99,12 @@ mod tests {
     }
 
     #[test]
+    fn format_3_opens_whole() {
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/3/cluster.json"));
+        assert_opens_whole::<LocalState>(include_bytes!("../../tests/formats/3/state.json"));
+    }
+
+    #[test]
     fn a_newer_format_is_not_garbled() {
         assert!(matches!(decode::<Record>(br#"{"format": 4}"#), Err(DecodeError::Newer { found: 4, newest: 3 })));
         assert!(matches!(decode::<Report>(br#"{"format": 2}"#), Err(DecodeError::Newer { found: 2, newest: 1 })));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::harness::by_hand::ByHand;
-use crate::harness::node::{kill, stop};
+use crate::harness::node::stop;
 use crate::harness::objects::files_in;
 use crate::harness::site::Run;
 use crate::harness::{Clients, Node, Platform, Site, assert_contains, throughout, until};
@@ -164,7 +164,9 @@ async fn members_that_have_all_stopped_are_adopted_at_once_and_an_empty_host_wai
     let mut site = Site::new(Platform::Static, 2, json!({})).await;
     ByHand::new(&site).start_all().await;
     site.put("key", "by hand").await;
-    kill(&site.nodes).await;
+    for node in &site.nodes {
+        ByHand::stop(node).await;
+    }
     let empty = site.add_node(None).await;
     site.start(&empty);
     empty.reaches("awaiting-reports").await;

@@ -187,6 +187,7 @@ async fn leads(node: &Node) -> bool {
 
 #[tokio::test]
 async fn the_auxiliaries_of_a_genesis_host_give_way_and_stay_retired() {
+    const GATE_RUNS: &str = r#"warden_actions_total{action="run-gate",outcome="done"}"#;
     let mut site = Site::new(Platform::Static, 0, json!({"check-interval": "1s"})).await;
     let genesis = add_member(&mut site, "genesis", None).await;
     let auxiliaries = [
@@ -205,7 +206,7 @@ async fn the_auxiliaries_of_a_genesis_host_give_way_and_stay_retired() {
 
     for name in ["second", "third"] {
         for auxiliary in &auxiliaries {
-            assert_eq!(auxiliary.metric(r#"warden_actions_total{action="run-gate",result="done"}"#).await, 0);
+            assert_eq!(auxiliary.metric(GATE_RUNS).await, 0);
         }
         let node = add_member(&mut site, name, None).await;
         let members = &mut site.example.as_mut().unwrap()["asg"]["members"];
@@ -216,7 +217,7 @@ async fn the_auxiliaries_of_a_genesis_host_give_way_and_stay_retired() {
     }
     for auxiliary in &auxiliaries {
         assert_contains(auxiliary.reaches("gate-closed").await, "exit status: 1");
-        assert!(auxiliary.is_ready().await);
+        assert!(auxiliary.is_ready().await && auxiliary.metric(GATE_RUNS).await > 0);
     }
     fs::write(site.folder.path().join("clients-have-moved"), "").unwrap();
     for auxiliary in &auxiliaries {

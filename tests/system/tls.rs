@@ -317,3 +317,18 @@ async fn without_client_certificates_issued_tls_still_proves_the_server() {
     site.healthy().await;
     assert_eq!(write_as(&site.nodes[0], Some(client.anonymous()), "key").await, Ok(()));
 }
+
+#[tokio::test]
+async fn plain_peers_get_tls_by_a_rebuild_and_not_by_a_restart() {
+    let plain = json!({"etcd": {"peer-transport-security": {"auto-tls": false}}});
+    let mut site = Site::running_with(Platform::Static, 2, plain).await;
+    site.put("key", "value").await;
+    stop(&site.nodes).await;
+    site.settings = json!({});
+    site.start_all();
+    site.nodes[0].reaches("peer-scheme-mismatch").await;
+    stop(&site.nodes).await;
+    site.wipe_and_restart(&site.nodes).await;
+    site.recovered_to(2).await;
+    assert_eq!(site.value("key").await.unwrap(), "value");
+}

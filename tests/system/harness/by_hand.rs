@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use rustix::process::Signal;
 
+use super::node::fetch;
 use super::{Node, Site, tools, until};
 
 pub struct ByHand {
@@ -54,6 +55,15 @@ impl ByHand {
         self.members.iter().for_each(|(node, _)| self.start(node));
         for (node, _) in &self.members {
             ByHand::serves(node).await;
+            // A cluster speaks 3.0, or nothing, until its leader has heard from all.
+            let has_settled = async || {
+                let Some((_, text)) = fetch(&format!("{}/version", self.client_url(node))).await else { return false };
+                let versions: serde_json::Value = serde_json::from_str(&text).unwrap();
+                versions["etcdserver"].as_str().unwrap()[..4] == versions["etcdcluster"].as_str().unwrap()[..4]
+            };
+            if self.scheme == "http" {
+                until("the cluster has its version", has_settled).await;
+            }
         }
     }
 
