@@ -82,7 +82,7 @@ impl World {
                     endpoint,
                     listing,
                     lifecycle: Lifecycle::Settled,
-                    auxiliary: false,
+                    auxiliary: host.auxiliary,
                 });
             }
         }

@@ -96,7 +96,10 @@ impl World {
     }
 
     pub fn start_etcd(&mut self, h: usize, launch: &Launch) {
-        let r = self.rafts.iter().position(|raft| raft.generation == launch.generation);
+        let r = self
+            .rafts
+            .iter()
+            .position(|raft| raft.generation == launch.generation || raft.cluster == launch.generation.id);
         let Some(data) = r.and_then(|r| Some(Data { raft: r, peer: self.rafts[r].peer(launch.member)? })) else {
             return self.fail(format!("n{h} starts a member that etcd never had"));
         };

@@ -88,6 +88,11 @@ impl World {
             return;
         }
         let Some(&fault) = self.rng.choice(&self.rates.faults) else { return };
+        let costs_a_member =
+            matches!(fault, LateMount | Readdress | Wipe | WipeFiles | LoseLog | Corrupt | Terminate | Replace | Scale);
+        if costs_a_member && self.awaits_adoption() {
+            return;
+        }
         self.stirred = self.now;
         let until = if self.chance(700) { self.after(500..15_000) } else { self.after(15_000..90_000) };
         let mut victims: Vec<usize> = (0..self.hosts.len()).filter(|h| self.hosts[*h].is_alive()).collect();

@@ -77,6 +77,7 @@ pub struct Host {
     pub starts_at: Millis,
     pub died_at: Option<Millis>,
     pub excluded: bool,
+    pub auxiliary: bool,
     /// When the group terminates it, once it is excluded.
     pub ends_at: Option<Millis>,
     pub was_told_to_leave: bool,
@@ -106,7 +107,7 @@ impl Host {
 
     pub fn seat(&self) -> Seat {
         let mount = if self.unmounted.is_some() { "/" } else { "/data" }.to_owned();
-        Seat { mount, ..Seat::new(self.name.clone(), endpoint(self.address)) }
+        Seat { mount, auxiliary: self.auxiliary, ..Seat::new(self.name.clone(), endpoint(self.address)) }
     }
 
     pub fn due(&self) -> Option<Millis> {

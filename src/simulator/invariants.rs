@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use super::host::Data;
 use super::raft::{Peers, Raft, each, has};
 use super::world::{Millis, World};
-use crate::cluster::{Cluster, EventKind, Generation, Phase, Record, Role, SnapshotName};
+use crate::cluster::{Cluster, EventKind, Generation, Id, Phase, Record, Role, SnapshotName};
 use crate::plan::Wait;
 
 #[derive(Default)]
@@ -18,7 +18,9 @@ pub struct Oracle {
     /// It has been at some time.
     pub was_tampered: bool,
     /// The last raft to have opened its ports.
-    open: Option<usize>,
+    pub open: Option<usize>,
+    /// The id of the first raft, if it began without supervisors.
+    pub by_hand: Option<Id>,
     highest_revision: i64,
     pub had_skew: bool,
 }
@@ -159,6 +161,7 @@ impl World {
 
     /// Called before `next` replaces the stored record.
     pub fn check_swap(&mut self, next: &Record, observed_at: Millis) {
+        self.note_moving_in(next);
         self.check_verdicts(next);
         let previous = self.store.versions.last().and_then(|object| object.content.valid());
         let lost = |record: &Record| record.cluster.as_ref().map_or(0, |cluster| cluster.lost.len());
@@ -305,13 +308,19 @@ impl World {
         let Some((r, (_, followers))) = self.oracle.open.and_then(|r| Some((r, self.quorum(r)?))) else { return false };
         let Some(record) = self.store.record.content.valid() else { return false };
         let (raft, last) = (&self.rafts[r], self.rafts[r].last());
-        let content = self.hosts.iter().filter(|host| host.is_wanted()).all(|host| {
+        let (retired, wanted): (Vec<_>, Vec<_>) =
+            self.hosts.iter().filter(|host| host.is_wanted()).partition(|host| self.has_retired(host));
+        let leads_rightly = raft.leader.is_some_and(|p| !self.hosts[raft.peers[p].host].auxiliary)
+            || wanted.iter().all(|host| host.auxiliary);
+        let content = wanted.iter().all(|host| {
             host.supervisor.as_ref().is_some_and(|it| it.waits == Some(Wait::Healthy) && it.stop.is_none())
                 && host.volume.aside.is_none()
                 && host.etcd.is_some_and(|etcd| host.volume.usable() == Some(etcd.data) && etcd.data.raft == r)
         });
         let recorded = |p: usize| record.members().iter().any(|it| it.id == raft.peers[p].id && it.role == Role::Voter);
         content
+            && leads_rightly
+            && retired.iter().all(|host| host.volume.member.is_none() && host.volume.aside.is_none())
             && self.late.is_empty()
             && self.is_backed_up(r)
             && record.cluster.as_ref().is_some_and(|cluster| cluster.defragmenting.is_none())
@@ -319,7 +328,7 @@ impl World {
             && (followers, last.members) == (last.voters, last.voters)
             && each(last.voters).all(|p| recorded(p) && self.hosts[raft.peers[p].host].is_wanted())
             && record.members().len() == each(last.voters).count()
-            && record.members().len() >= self.cloud.desired
+            && record.members().len() + retired.len() >= self.cloud.desired
             && self.store.catalog.committed.contains(&raft.generation)
     }
 

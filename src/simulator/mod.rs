@@ -19,6 +19,7 @@ mod faults;
 mod host;
 mod invariants;
 mod journal;
+mod moving_in;
 mod node;
 mod operator;
 mod raft;
@@ -71,10 +72,14 @@ const MUST_HAPPEN: &[&str] = &[
     "drill failed",
     "defragment",
     "corrupt member found",
+    "adoption",
+    "auxiliary retired",
 ];
 
 /// The seeds below this run without the journal, drills and upkeep.
 const FIRST_WITH_JOURNAL: u64 = 10_000_000;
+/// From here on, a run begins with a cluster to adopt, or with auxiliaries.
+const FIRST_MOVING_IN: u64 = 20_000_000;
 
 #[derive(Default)]
 struct Summary {
@@ -111,7 +116,8 @@ impl Summary {
 #[test]
 fn fixed_seeds() {
     let mut summary = Summary::default();
-    (0..600).chain(FIRST_WITH_JOURNAL..FIRST_WITH_JOURNAL + 900).for_each(|seed| summary.run(seed));
+    let ranges = [0..600, FIRST_WITH_JOURNAL..FIRST_WITH_JOURNAL + 900, FIRST_MOVING_IN..FIRST_MOVING_IN + 200];
+    ranges.into_iter().flatten().for_each(|seed| summary.run(seed));
     summary.require_success();
     let missing: Vec<_> = MUST_HAPPEN.iter().filter(|event| !summary.coverage.has(event)).collect();
     assert!(missing.is_empty(), "no seed came to {missing:?}:\n{}", summary.coverage);

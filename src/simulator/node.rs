@@ -8,7 +8,7 @@ use super::journal::Recorder;
 use super::store::Write;
 use super::tasks::Job;
 use super::world::{Millis, World};
-use crate::cluster::{Catalog, Cluster, Report};
+use crate::cluster::{Catalog, Cluster, Record, Report};
 use crate::plan::{self, Action, Memory, Observation, Outcome, Step, StoreView, Stored, Wait};
 
 /// While nothing happens, nodes look this seldom: to them it is a slow machine, and it keeps runs short.
@@ -57,6 +57,13 @@ impl Supervisor {
         }
     }
 
+    /// The stored one, and the one that it holds.
+    fn records(&self) -> impl Iterator<Item = &Record> {
+        let stored = self.seen.store.as_ref().ok().and_then(|store| store.record.valid());
+        let state = self.seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref());
+        stored.into_iter().chain(self.memory.newest_record(state))
+    }
+
     fn cluster(&self) -> Option<&Cluster> {
         let stored = self.seen.store.as_ref().ok().and_then(|store| store.record.valid());
         let state = self.seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref());
@@ -82,6 +89,7 @@ impl World {
 
     fn boot(&mut self, h: usize) {
         note!(self, "n{h}: starts");
+        self.hosts[h].etcd = None;
         let seen = Observation {
             uptime: Duration::ZERO,
             time: self.time(0),
@@ -190,6 +198,7 @@ impl World {
         seen.running = host.etcd.map(|etcd| self.id(etcd.data));
         seen.task = node.job.as_ref().map(|job| job.task.clone());
         seen.stopping = node.stop.is_some();
+        self.read_foreign_data(h, node);
         Stage::Reports
     }
 
@@ -252,6 +261,9 @@ impl World {
                 self.etcd_at(h, &member.seat.endpoint).filter(|data| matches(data) && Some(*data) != own)
             }));
         }
+        let to_adopt = own.filter(|_| node.records().next().is_none());
+        answering.extend(to_adopt.into_iter().flat_map(|own| self.fellows(h, own)));
+        node.seen.strangers.cluster = to_adopt.map(|own| Ok(self.rafts[own.raft].cluster));
         answering.retain(|_| !self.chance(self.rates.error));
         let seen = &mut node.seen;
         seen.probes.clear();
@@ -280,6 +292,8 @@ impl World {
     }
 
     fn decide(&mut self, h: usize, node: &mut Supervisor) -> Stage {
+        let copy = node.seen.store.as_ref().ok().and_then(|store| store.record_copy.as_ref());
+        node.seen.fleet = node.seen.fleet.clone().map(|fleet| fleet.without_retired(node.records().next().or(copy)));
         node.seen.live = self.read_live(h, node);
         self.read_journal(h, node);
         node.seen.uptime = Duration::from_millis(self.now - node.started_at);

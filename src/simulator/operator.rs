@@ -137,7 +137,7 @@ impl World {
         let operator = self.operator();
         if record.paused {
             self.submit("operator: resume", Ok(operator.set_paused(&record, false)));
-        } else if let Some(name) = record.dismissed.first() {
+        } else if let Some(name) = record.dismissed.iter().find(|name| self.is_missed(name)) {
             self.submit("operator: readmit", operator.readmit(&record, name));
         } else if out_of_scope && !self.in_scope(&record) {
             let wanted = self.hosts.iter().filter(|host| host.is_wanted());
@@ -164,6 +164,12 @@ impl World {
             }
             self.recover(&record, None);
         }
+    }
+
+    /// An auxiliary is let back only where no regular host is left.
+    fn is_missed(&self, name: &str) -> bool {
+        self.hosts.iter().any(|host| host.name == name && !host.auxiliary)
+            || self.hosts.iter().all(|host| host.auxiliary || !host.is_wanted())
     }
 
     /// The nodes have had time for all that they can do by themselves.

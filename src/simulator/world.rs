@@ -139,6 +139,9 @@ impl World {
         };
         note!(world, "size {size}, aws: {}, {:?}", world.cloud.aws, world.settings);
         (0..size).for_each(|_| world.launch());
+        if seed >= super::FIRST_MOVING_IN {
+            world.move_in();
+        }
         world
     }
 
