@@ -191,10 +191,14 @@ fn without_passwords(message: &str, unknown: Option<(&str, (&str, &str))>) -> Op
 
 /// What an editor or a web page has left in this line, which the parser's own message would not name.
 fn stray_character(text: &str, line: usize) -> Option<&'static str> {
-    let line = text.lines().nth(line.checked_sub(1)?)?;
+    let mut before = text.lines().take(line).collect::<Vec<_>>();
+    let line = before.pop()?;
+    // It turns a key into text, which the parser finds out only at the next key.
+    let is_after_a_key = before.iter().any(|line| line.contains(":\u{a0}"));
     let strays = [
         (line.trim_start_matches(' ').starts_with('\t'), "YAML cannot be indented with tabs; use spaces"),
         (line.contains('\u{a0}'), "there is a no-break space; replace it with a plain one"),
+        (is_after_a_key, "an earlier key is followed by a no-break space; replace it with a plain one"),
         (line.starts_with("```"), "this is a Markdown fence; remove it"),
     ];
     strays.into_iter().find_map(|(found, message)| found.then_some(message))
