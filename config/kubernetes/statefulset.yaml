@@ -81,7 +81,8 @@ spec:
             - {name: peer, containerPort: 2380}
             - {name: metrics, containerPort: 2381}
           readinessProbe:
-            httpGet: {path: /health, port: 2381}
+            # Under a full quota, clients must still get in to read and to delete.
+            httpGet: {path: "/health?exclude=NOSPACE", port: 2381}
             periodSeconds: 5
             timeoutSeconds: 5
           # Not 2381: the supervisor restarts etcd itself, and keeps it stopped during a recovery.

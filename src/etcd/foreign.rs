@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use prost::Message;
@@ -63,6 +63,17 @@ fn read_ids(data_dir: &Path) -> Result<Ids> {
     let mut head = Vec::new();
     File::open(newest)?.take(LOG_HEAD).read_to_end(&mut head)?;
     ids_in(&head).context("its log is damaged")
+}
+
+/// etcd keeps its folder from other users, so one that cannot be read counts too, if it has a usual name.
+pub fn foreign_below(data_dir: &Path) -> Option<PathBuf> {
+    let has_usual_name =
+        |folder: &Path| folder.ends_with("default") || folder.extension().is_some_and(|it| it == "etcd");
+    let holds_data = |folder: &PathBuf| {
+        folder.join("member/wal").try_exists().unwrap_or_else(|_| has_usual_name(folder))
+            && !folder.join("warden").exists()
+    };
+    fs::read_dir(data_dir).ok()?.flatten().map(|entry| entry.path()).find(holds_data)
 }
 
 pub fn read_foreign(data_dir: &Path) -> Result<ForeignData> {

@@ -25,7 +25,7 @@ pub use database::KeyValue;
 pub use database::{DatabaseFacts, Event, Extension, Lease, read_history};
 pub use dialer::Dialer;
 pub use flags::{Flags, check_extra_argument};
-pub use foreign::read_foreign;
+pub use foreign::{foreign_below, read_foreign};
 pub use keys::KeyHash;
 pub use private::{PrivateEtcd, Startup};
 pub use process::{Process, bound_to_us};

@@ -87,7 +87,7 @@ impl PrivateEtcd {
         let folder = File::open(data_dir)?;
         let socket = format!("/proc/self/fd/{}/{CLIENT_SOCKET}", folder.as_raw_fd());
         let connect = move || UnixStream::connect(socket.clone());
-        let client = Client::secure(HOST, HOST.to_owned(), Caller::Issued(authority), connect).await?;
+        let client = Client::secure(HOST, HOST.to_owned(), Caller::Issued(authority, Vec::new()), connect).await?;
         let ready = async {
             let mut failed = Instant::now();
             loop {

@@ -1,5 +1,6 @@
 //! Our own side of a connection to etcd's client port.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,16 +21,22 @@ use crate::plan::access::ROOT;
 /// Ours is made for one handshake, and never leaves memory.
 const OWN_CERTIFICATE_TTL: Duration = Duration::from_secs(600);
 
+/// Names of the whole cluster. One certificate may serve every member and have nothing but these, as ECO's does.
+type SharedNames = Vec<String>;
+
+fn shared_names(config: &Config) -> SharedNames {
+    let joined = config.join.endpoints.iter().map(|seed| &seed.address).filter(|host| host.parse::<IpAddr>().is_err());
+    let advertised = config.etcd.advertise_address.iter().chain(&config.etcd.also_advertise);
+    advertised.chain(&config.tls.extra_names).chain(joined).cloned().collect()
+}
+
 #[derive(Clone)]
 pub enum Caller {
     AutoTls,
     /// As root, with a certificate from this CA.
-    Issued(Arc<Authority>),
+    Issued(Arc<Authority>, SharedNames),
     /// With the user's files, which are read for each connection since they may have been renewed.
-    Given {
-        transport: Arc<Transport>,
-        advertised: Option<String>,
-    },
+    Given(Arc<Transport>, SharedNames),
 }
 
 impl Caller {
@@ -37,13 +44,13 @@ impl Caller {
     pub fn load(config: &Config) -> Result<Option<Caller>> {
         let transport = &config.etcd.client_transport_security;
         let caller = match &config.tls.client_ca {
-            Some(files) => Caller::Issued(Arc::new(Authority::load(files, transport.trusted_ca_file.as_deref())?)),
+            Some(files) => Caller::Issued(
+                Arc::new(Authority::load(files, transport.trusted_ca_file.as_deref())?),
+                shared_names(config),
+            ),
             None if transport.auto_tls => Caller::AutoTls,
             None if *transport == Transport::default() => return Ok(None),
-            None => Caller::Given {
-                transport: Arc::new(transport.clone()),
-                advertised: config.etcd.advertise_address.clone(),
-            },
+            None => Caller::Given(Arc::new(transport.clone()), shared_names(config)),
         };
         caller.tls().map(|_| Some(caller))
     }
@@ -51,10 +58,10 @@ impl Caller {
     pub(super) fn identity(&self) -> Result<Option<Identity>> {
         match self {
             Caller::AutoTls => Ok(None),
-            Caller::Issued(authority) => {
+            Caller::Issued(authority, _) => {
                 authority.issue(&Subject::User(ROOT), &KeyPair::generate()?, OWN_CERTIFICATE_TTL).map(Some)
             }
-            Caller::Given { transport, .. } => {
+            Caller::Given(transport, _) => {
                 let files = transport.client_certificate().or_else(|| transport.certificate.clone());
                 files.as_ref().map(Identity::read).transpose()
             }
@@ -62,17 +69,18 @@ impl Caller {
     }
 
     fn verifier(&self) -> Result<Verifier> {
-        let (transport, advertised) = match self {
+        let (trust, names) = match self {
             Caller::AutoTls => return Ok(Verifier::Anyone),
-            Caller::Issued(authority) => return Ok(Verifier::Trusted(authority.trust(), Vec::new())),
-            Caller::Given { transport, advertised } => (transport, advertised),
+            Caller::Issued(authority, shared) => (authority.trust(), shared.clone()),
+            Caller::Given(transport, shared) => {
+                let own =
+                    transport.certificate.as_ref().map(|files| read_certificates(&files.cert_file)).transpose()?;
+                let own = own.unwrap_or_default();
+                let names = own.iter().take(1).flat_map(|leaf| &leaf.names).chain(shared).cloned().collect();
+                (Trust::for_servers(transport, &own)?, names)
+            }
         };
-        let own = transport.certificate.as_ref().map(|files| read_certificates(&files.cert_file)).transpose()?;
-        let own = own.unwrap_or_default();
-        // One certificate may serve every member, and name nothing but the load balancer.
-        let shared = own.iter().take(1).flat_map(|leaf| &leaf.names).chain(advertised);
-        let shared = shared.filter_map(|name| server_name(&name.replace('*', "any"))).collect();
-        Ok(Verifier::Trusted(Trust::for_servers(transport, &own)?, shared))
+        Ok(Verifier::Trusted(trust, names.iter().filter_map(|name| server_name(&name.replace('*', "any"))).collect()))
     }
 
     fn tls(&self) -> Result<ClientConfig> {

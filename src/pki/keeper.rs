@@ -132,7 +132,7 @@ impl Keeper {
                 }
             }
         }
-        let is_given = |caller: &&Caller| matches!(caller, Caller::Given { .. });
+        let is_given = |caller: &&Caller| matches!(caller, Caller::Given(..));
         if let Some((user, Ok(Some(own)))) =
             self.user.as_ref().zip(self.caller.as_ref().filter(is_given).map(Caller::identity))
             && own.leaf.common_name.as_ref() != Some(user)
@@ -186,7 +186,7 @@ fn client_port(config: &Config, caller: Option<&Caller>, address: Option<&str>) 
     match (caller, &transport.certificate) {
         (None, _) => Ok(Port::Plain),
         (Some(Caller::AutoTls), _) => Ok(Port::AutoTls),
-        (Some(Caller::Issued(authority)), _) => {
+        (Some(Caller::Issued(authority, _)), _) => {
             let extra = config.tls.extra_names.iter().chain(&config.etcd.also_advertise).map(String::as_str);
             let on_loopback = config.etcd.bind_address.is_some_and(|bind| bind.is_unspecified());
             let local = ["localhost", "127.0.0.1", "::1"].into_iter().filter(|_| on_loopback);
@@ -195,7 +195,7 @@ fn client_port(config: &Config, caller: Option<&Caller>, address: Option<&str>) 
                 Issued::new("server", authority.clone(), names, config.tls.cert_ttl, transport.client_cert_auth);
             Ok(Port::Issued(Box::new(issued?)))
         }
-        (Some(Caller::Given { .. }), Some(files)) => {
+        (Some(Caller::Given(..)), Some(files)) => {
             let hosts = advertised.or(address).into_iter().chain(config.etcd.also_advertise.iter().map(String::as_str));
             let port = Port::given(CLIENT_SECTION, files, transport, hosts)?;
             let own = Identity::read(files)?;
@@ -210,7 +210,7 @@ fn client_port(config: &Config, caller: Option<&Caller>, address: Option<&str>) 
             }
             Ok(port)
         }
-        (Some(Caller::Given { .. }), None) => bail!(
+        (Some(Caller::Given(..)), None) => bail!(
             "{CLIENT_SECTION} has no cert-file and key-file, which suits only an operator's commands; give them, or set tls.client-ca"
         ),
     }

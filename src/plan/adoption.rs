@@ -1,6 +1,6 @@
 //! Taking over a cluster that something else has run: on its data directories, or through `join`.
 //!
-//! The record begins as a copy of etcd's member list, with every member unsupervised. Nothing recovers by itself while
+//! The record begins as a copy of etcd's member list, with every other member unsupervised. Nothing recovers by itself while
 //! one of those could still vote.
 
 use std::collections::BTreeSet;
@@ -10,15 +10,15 @@ use super::situation::{Situation, Standing};
 use super::{
     Action, EtcdMember, ForeignData, Launch, MemberList, PASS, Rule, StoreView, Wait, act, exit, repair, versions, wait,
 };
-use crate::cluster::{Cluster, EventKind, Generation, OwnData, Phase, Record};
+use crate::cluster::{Cluster, EventKind, Generation, Member, OwnData, Phase, Record};
 
 const OLDEST_MINOR: u32 = 5;
 
 fn too_old(minor: u32) -> String {
     format!(
-        "etcd 3.{minor} is older than 3.{OLDEST_MINOR}, so cut over by snapshot: stop the writers, run `etcdctl snapshot save \
+        "etcd 3.{minor} is older than 3.{OLDEST_MINOR}, so cut over by snapshot: stop all clients, run `etcdctl snapshot save \
          old.db`, stop the old members, start etcd-warden on empty data directories without `join`, run `etcd-warden \
-         restore --file old.db`, and start the writers"
+         restore --file old.db`, and start the clients"
     )
 }
 
@@ -81,11 +81,24 @@ fn run(now: &Situation, data: &ForeignData) -> Rule {
     if now.seen.running.is_some() {
         return PASS;
     }
+    // `join` says which cluster is meant, and this may be what a trial has left.
+    match &now.seen.strangers.cluster {
+        Some(Ok(id)) if *id != data.cluster => return refuse_data("it is not of the cluster in `join`; move it away"),
+        Some(Err(error)) => return wait(Wait::Adoption(error.clone())),
+        Some(Ok(_)) | None => {}
+    }
     if let Some(failure) = now.memory.etcd_backing_off() {
         return wait(Wait::BackingOff { after: failure.error.clone() });
     }
     let generation = Generation { number: 1, id: data.cluster };
     act(Action::StartEtcd(Launch { generation, member: data.member, join: None }))
+}
+
+/// A member that was alone may be adopted under any URL, but only by the node that makes the record.
+fn is_here(now: &Situation, member: &Member, data: &ForeignData) -> bool {
+    let me = &now.seen.me;
+    member.seat.endpoint.peer_authority() == me.endpoint.peer_authority()
+        || member.boot.is_none() && data.peer_urls.contains(&me.peer_url())
 }
 
 /// From here on the data is this node's own. If its member has been removed, it is set aside like any other.
@@ -98,7 +111,7 @@ fn take_seat(now: &Situation, record: &Record, data: &ForeignData) -> Rule {
         ));
     };
     match cluster.member(data.member) {
-        Some(member) if member.boot.is_some() && member.seat.endpoint != now.seen.me.endpoint => {
+        Some(member) if !is_here(now, member, data) => {
             return refuse_data(&format!("it is a copy of {}'s; to join anew, move it away", member.seat.name));
         }
         Some(_) => {}
@@ -109,7 +122,19 @@ fn take_seat(now: &Situation, record: &Record, data: &ForeignData) -> Rule {
     now.save(record, Some(OwnData { etcd_minor: data.minor, ..own }))
 }
 
-pub(super) fn join(now: &Situation, store: &StoreView) -> Rule {
+/// Data that a first boot would overlook. Distributions keep it a folder below our default.
+pub(super) fn overlooked<'a>(now: &Situation<'a>) -> Option<&'a str> {
+    let is_first_boot = matches!(now.standing, Standing::Doubted(store) if repair::is_unused(now, store));
+    now.seen.strangers.data_below.as_deref().filter(|_| is_first_boot && !now.settings.joins)
+}
+
+/// For a node without data.
+pub(super) fn before_first_boot(now: &Situation, store: &StoreView) -> Rule {
+    if let Some(folder) = overlooked(now) {
+        return exit(Some(format!(
+            "refusing to start empty beside the etcd data in {folder}; to adopt it, make that folder etcd.data-dir, or else move it away"
+        )));
+    }
     if now.settings.joins && repair::is_unused(now, store) { record_cluster(now, store) } else { PASS }
 }
 
@@ -149,7 +174,10 @@ fn record_cluster(now: &Situation, store: &StoreView) -> Rule {
     repair::wait_for(now, now.seen.live.keys().filter(|name| now.fresh_report(name).is_none()))?;
     now.unfit().map_or(PASS, wait)?;
 
-    let members: Vec<_> = list.members.iter().map(unsupervised).collect();
+    let mut members: Vec<_> = list.members.iter().map(unsupervised).collect();
+    for own in members.iter_mut().filter(|member| Some(member.id) == now.seen.running) {
+        (own.seat, own.boot) = (now.seen.me.clone(), Some(now.seen.boot));
+    }
     let names: Vec<&str> = members.iter().map(|member| member.seat.name.as_str()).collect();
     let text = format!("generation 1 is the running cluster {id}, adopted with {}", names.join(", "));
     let mut record = match repair::first_record(now, store) {

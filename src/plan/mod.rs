@@ -131,7 +131,7 @@ fn rules(now: &Situation) -> Rule {
     match &now.standing {
         Standing::Unknown(reason) | Standing::OutOfScope(reason) => wait(reason.clone()),
         Standing::Doubted(store) => {
-            adoption::join(now, store)?;
+            adoption::before_first_boot(now, store)?;
             repair::replace_record(now, store)
         }
         Standing::Trusted(store, record) => follow(now, store, record),

@@ -91,6 +91,8 @@ pub struct Observation {
 pub struct Strangers {
     /// What `member/` says of itself, if it is whole and there is no local state.
     pub data: Option<Fact<ForeignData>>,
+    /// With neither: a folder in the data directory that holds the data of an etcd without a supervisor.
+    pub data_below: Option<String>,
     /// While no record names a cluster: the id of the one that our etcd, or else `join`, leads to. The probes and the
     /// quorum are then of its members.
     pub cluster: Option<Fact<Id>>,

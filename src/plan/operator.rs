@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use crate::cluster::{Cluster, Event, EventKind, Id, Phase, Record, RestoreRequest, Scope};
+use crate::cluster::{Cluster, Event, EventKind, Id, Phase, Record, RestoreRequest, Role, Scope};
 
 /// Who gives a command, and when.
 pub struct Operator {
@@ -73,7 +73,14 @@ impl Operator {
 
     pub fn request_restore(&self, record: &Record, request: RestoreRequest) -> Result<Record, String> {
         refuse_if_paused(record)?;
-        cluster(record)?;
+        // Nothing would stop it, and whatever runs it may answer the loss of its quorum with a cluster of its own.
+        let unsupervised =
+            cluster(record)?.not_lost().find(|member| member.boot.is_none() && member.role == Role::Voter);
+        if let Some(name) = unsupervised.filter(|_| record.phase == Phase::Active).map(|member| &member.seat.name) {
+            return Err(format!(
+                "{name} has no supervisor to stop it; adopt it, or run `etcd-warden leave {name}` first"
+            ));
+        }
         let mut next = self.next(record, format!("a restore of {} is requested", request.backup));
         match (record.phase, &record.restore) {
             (Phase::Active, Some(other)) if other.expires > self.time => {

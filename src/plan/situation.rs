@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::{
-    Action, Alarm, Files, Listing, Memory, Observation, Probe, Rule, Settings, StoreView, Task, Wait, act, eco, wait,
+    Action, Alarm, Files, Listing, Memory, Observation, Probe, Rule, Settings, StoreView, Task, Wait, act, adoption,
+    eco, wait,
 };
 use crate::cluster::{
     Cluster, Event, EventKind, Holding, Id, LocalState, Member, OwnData, Phase, Record, Report, Role,
@@ -239,6 +240,7 @@ impl<'a> Situation<'a> {
             (Some(data), _) if !data.provisional => {
                 Holding::Data { generation: data.generation, member: data.member, uploaded: data.uploaded }
             }
+            _ if adoption::overlooked(self).is_some() => Holding::Unknown,
             (_, Ok(disk))
                 if (disk.state.is_some() || disk.files == Files::Missing) && self.missing_mount().is_none() =>
             {

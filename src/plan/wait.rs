@@ -190,7 +190,11 @@ impl fmt::Display for Wait {
                 write!(f, "waiting for the removal of member {by}, which has this node's name or address")
             }
             Wait::UnhealthyVoters(voters) => {
-                write!(f, "waiting to join until {} is healthy or removed", voters.join(", "))
+                write!(
+                    f,
+                    "waiting to join until {} is healthy or removed; for one that is gone for good, run `etcd-warden recover --gone NAME`",
+                    voters.join(", ")
+                )
             }
             Wait::Full => write!(f, "not joining: the cluster has as many voters as it may"),
             Wait::Version(why) => write!(f, "not starting etcd: {why}"),

@@ -76,7 +76,7 @@ pub(super) async fn ask<'a>(
 }
 
 /// The cluster behind these endpoints, with its members as one of them lists them.
-pub(super) async fn find_cluster(dialer: &Dialer, seeds: &[Endpoint]) -> Result<(Id, Vec<EtcdMember>)> {
+pub async fn find_cluster(dialer: &Dialer, seeds: &[Endpoint]) -> Result<(Id, Vec<EtcdMember>)> {
     let look = async |seed: &Endpoint| {
         let found = async {
             let client = dialer.connect(seed).await?;

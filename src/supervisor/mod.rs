@@ -33,7 +33,7 @@ use crate::plan::{self, Action, Memory, Outcome, Request, Settings, Step, Task};
 use crate::store::Ledger;
 use group::GroupRequests;
 use journal::Journal;
-pub use members::{Answers, ask_members};
+pub use members::{Answers, ask_members, find_cluster};
 use narrator::Narrator;
 use observe::{Look, Observer};
 pub use startup::{bind_address, start};

@@ -13,7 +13,7 @@ use super::fleet::FleetWatch;
 use super::members::{ask, ask_members, find_cluster};
 use crate::cluster::{Id, Phase, Record, Report, Seat, SnapshotName, Tail};
 use crate::durable::blocking;
-use crate::etcd::read_foreign;
+use crate::etcd::{foreign_below, read_foreign};
 use crate::http::Peers;
 use crate::plan::{self, Disk, Fact, Files, ForeignData, Memory, Observation, Probe, StoreView, Strangers, Task};
 use crate::store::{Ledger, Version};
@@ -91,6 +91,8 @@ impl Observer {
         let data = state.and_then(|state| state.data.as_ref());
         let is_foreign = disk.as_ref().is_ok_and(|disk| disk.state.is_none() && disk.files == Files::Whole);
         let foreign = if is_foreign { Some(self.foreign_data(look.running).await) } else { None };
+        let is_blank = disk.as_ref().is_ok_and(|disk| disk.state.is_none() && disk.files == Files::Missing);
+        let data_below = if is_blank { self.data_below().await } else { None };
         let could_start = look.running.is_none()
             && !look.stopping
             && disk.as_ref().is_ok_and(|disk| disk.files == Files::Whole)
@@ -123,7 +125,7 @@ impl Observer {
         let seeds = match look.running {
             _ if stored.or(held).is_some() || look.stopping => &[],
             Some(_) => std::slice::from_ref(&self.me.endpoint),
-            None if is_foreign => &[],
+
             None => &self.node.config.join.endpoints[..],
         };
         let found = match seeds {
@@ -152,7 +154,7 @@ impl Observer {
             }
         };
         let (etcd, statuses) = tokio::join!(etcd, self.peers.statuses(others));
-        let strangers = Strangers { data: foreign, cluster: found.map(|found| found.map(|(id, _)| id)) };
+        let strangers = Strangers { data: foreign, data_below, cluster: found.map(|found| found.map(|(id, _)| id)) };
         self.refusals = etcd.refusals;
         let live: BTreeMap<String, Report> =
             statuses.into_iter().filter_map(|(name, status)| Some((name, status.report?))).collect();
@@ -218,6 +220,12 @@ impl Observer {
         let (mount, disk) = fact(TIMEOUT, "the disk", inspect).await?;
         self.me.mount = mount;
         Ok(disk)
+    }
+
+    async fn data_below(&self) -> Option<String> {
+        let root = self.node.data_dir.root().to_owned();
+        let found = fact(TIMEOUT, "the disk", blocking(move || Ok(foreign_below(&root)))).await;
+        found.ok().flatten().map(|folder| folder.display().to_string())
     }
 
     async fn foreign_data(&mut self, running: Option<Id>) -> Fact<ForeignData> {

@@ -79,12 +79,14 @@ async fn a_cluster_is_adopted_through_join_under_load() {
     let (id, clients) = (cluster_id(&site.nodes[0]).await, Clients::start(&site));
     clients.progress().await;
     move_to_new_hosts(&mut site, &old, 3).await;
-    site.start_all();
-    for node in &site.nodes {
-        until("the new node is a voter", async || node.is_ready().await).await;
-    }
+    site.start(&site.nodes[0]);
     until("it is backed up", async || is_backed_up(&site).await).await;
-    assert_contains(site.cli(&["status"]).await.stdout, "unsupervised");
+    site.cli(&["status"]).await.failed(1, "of 6 voters are healthy");
+    site.cli(&["restore", "--snapshot", &site.save_snapshot().await, "--yes"])
+        .await
+        .failed(1, "has no supervisor to stop it");
+    site.start_all();
+    assert_contains(site.cli(&["status", "--wait"]).await.succeeded(), "unsupervised");
     for node in old.nodes() {
         site.cli(&["leave", &format!("old-{}", node.name), "--yes"]).await.succeeded();
         node.exit().await;
@@ -105,9 +107,15 @@ async fn a_group_joins_members_with_ecos_kind_of_tls_which_are_then_terminated()
     let mut site = Site::new(Platform::Secure, 3, json!({"unhealthy-member-ttl": "15s"})).await;
     site.settings["tls"]["peer-ca"].take();
     site.settings["etcd"]["init-acl"].take();
-    let names: Vec<String> = site.nodes.iter().map(|node| format!("IP:{}", node.address)).collect();
+    // ECO's one certificate names only the load balancer.
+    const BALANCER: &str = "etcd.orders.example";
+    site.settings["tls"]["extra-names"] = json!([BALANCER]);
+    for credentials in [&site.root, &site.writer] {
+        let mut credentials = credentials.lock().unwrap();
+        *credentials = credentials.take().map(|tls| tls.domain_name(BALANCER));
+    }
     let authority = site.authorities().client.clone();
-    let server = authority.sign_host("etcd", &names.join(",")).await;
+    let server = authority.sign_host(BALANCER, &format!("DNS:{BALANCER}")).await;
     let mut old = ByHand::new(&site);
     let files = [("cert", server.cert), ("key", server.key), ("trusted-ca", authority.cert)];
     old.flags = files.iter().map(|(flag, file)| format!("--{flag}-file={}", file.display())).collect();
@@ -196,7 +204,7 @@ async fn etcd_before_3_5_is_refused_with_the_steps_of_a_cutover_that_works() {
         let (old, first) = (ByHand::on_minor(&site, minor), site.nodes[0].clone());
         old.start_all().await;
         site.put("key", "by hand").await;
-        let steps = format!("etcd 3.{minor} is older than 3.5, so cut over by snapshot: stop the writers");
+        let steps = format!("etcd 3.{minor} is older than 3.5, so cut over by snapshot: stop all clients");
         move_to_new_hosts(&mut site, &old, 1).await;
         refused(&site, &site.nodes[0], &steps).await;
         assert!(site.store.record().await.is_null());
@@ -294,4 +302,52 @@ async fn nothing_is_rebuilt_while_an_unsupervised_voter_may_be_alive() {
     assert_eq!(site.value("key").await.unwrap(), "by hand");
 
     refused(&site, &left[0], "and the store is another's").await;
+}
+
+#[tokio::test]
+async fn a_copy_of_a_lone_members_data_never_runs_beside_it() {
+    let mut site = Site::new(Platform::Static, 1, json!({})).await;
+    let (old, original) = (ByHand::new(&site), site.nodes[0].clone());
+    old.start_all().await;
+    ByHand::stop(&original).await;
+    move_to_new_hosts(&mut site, &old, 2).await;
+    for file in files_in(&original.data_dir()) {
+        let copy = site.nodes[1].data_dir().join(file.strip_prefix(original.data_dir()).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(file, copy).unwrap();
+    }
+    old.start_all().await;
+    site.start(&site.nodes[0]);
+    until("the new node is a voter", async || site.nodes[0].is_ready().await).await;
+    refused(&site, &site.nodes[1], "it is a copy of old-a's").await;
+}
+
+#[tokio::test]
+async fn neither_leftover_data_nor_an_earlier_boot_passes_for_the_cluster_in_join() {
+    let (mut site, meant) =
+        tokio::join!(Site::new(Platform::Static, 1, json!({})), Site::new(Platform::Static, 1, json!({})));
+    let (trial, old, node) = (ByHand::new(&site), ByHand::new(&meant), site.nodes[0].clone());
+    tokio::join!(trial.start_all(), old.start_all());
+    ByHand::stop(&node).await;
+    let join = json!({"join": [old.client_url(&meant.nodes[0])]});
+    site.settings = join.clone();
+    refused(&site, &node, "it is not of the cluster in `join`").await;
+
+    node.wipe();
+    site.settings = json!({});
+    site.start_all();
+    site.healthy().await;
+    site.settings = join;
+    site.cli(&["status"]).await.failed(1, "`join` leads to another cluster");
+}
+
+#[tokio::test]
+async fn no_empty_cluster_starts_a_folder_above_the_old_data() {
+    let site = Site::new(Platform::Static, 1, json!({})).await;
+    let node = &site.nodes[0];
+    ByHand::new(&site).start_all().await;
+    ByHand::stop(node).await;
+    node.settings.replace(json!({"etcd": {"data-dir": node.folder}}));
+    refused(&site, node, &format!("beside the etcd data in {};", node.data_dir().display())).await;
+    assert!(site.store.record().await.is_null());
 }

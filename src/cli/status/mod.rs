@@ -19,7 +19,7 @@ use crate::config::Provider;
 use crate::etcd::{DataDir, Dialer};
 use crate::http::{Peers, Status};
 use crate::plan::{self, AlarmKind, Probe, StoreView, Wait};
-use crate::supervisor::Signals;
+use crate::supervisor::{Signals, ask_members, find_cluster};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -162,8 +162,9 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
             .map(|member| (&member.seat.name, Some(&member.seat.endpoint))),
     );
     let addressed = nodes.iter().filter_map(|(name, endpoint)| Some((*name, (*endpoint)?)));
-    let (answers, statuses) =
-        tokio::join!(crate::supervisor::ask_members(dialer, cluster, None), peers.statuses(addressed));
+    let seeds = &deployment.config.join.endpoints;
+    let (answers, statuses, joined) =
+        tokio::join!(ask_members(dialer, cluster, None), peers.statuses(addressed), find_cluster(dialer, seeds));
 
     let leader = answers.quorum.as_ref().and_then(|list| answers.probes.get(&list.from)?.leader);
     let describe = |(name, endpoint): (&&String, &Option<&Endpoint>)| {
@@ -195,10 +196,19 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
     let alarms: Vec<&str> = AlarmKind::ALL.into_iter().filter(is_raised).map(AlarmKind::name).collect();
     let zone =
         cluster.and_then(Cluster::fatal_zone).map(|zone| format!("the loss of the zone {zone} would cost the quorum"));
+    let is_elsewhere =
+        joined.ok().zip(cluster).is_some_and(|((id, _), ours)| id != ours.id && ours.generation.number == 1);
+    // Under `join`, the old members come on top of the desired ones.
+    let old = nodes.iter().filter(|node| node.unsupervised && !seeds.is_empty()).count();
+    let wanted = (desired_size.unwrap_or(0) + old).min(plan::MAX_VOTERS);
     let is_split = statuses.values().any(|it| it.step == Wait::Disagreement.label());
     let trouble = is_split
         .then(|| "the members' data differ".to_owned())
-        .or_else(|| trouble(record, answers.quorum.is_some(), &nodes, desired_size))
+        .or_else(|| {
+            is_elsewhere
+                .then(|| "`join` leads to another cluster than this one, which was formed without it".to_owned())
+        })
+        .or_else(|| trouble(record, answers.quorum.is_some(), &nodes, wanted))
         .or_else(|| alarms.first().map(|alarm| format!("etcd refuses writes, under a {alarm} alarm")))
         .or_else(|| view.is_err().then(|| "the store cannot be read".to_owned()));
     let catalog = view.as_ref().ok().map(|view| &view.catalog);
@@ -253,15 +263,10 @@ fn out_of_service(cluster: &Cluster, member: Id) -> Option<&'static str> {
     cluster.corrupt.contains(&member).then_some("corrupt").or(is_defragmenting.then_some("defragmenting"))
 }
 
-fn trouble(
-    record: Option<&Record>,
-    has_quorum: bool,
-    nodes: &[NodeOverview],
-    desired: Option<usize>,
-) -> Option<String> {
+fn trouble(record: Option<&Record>, has_quorum: bool, nodes: &[NodeOverview], wanted: usize) -> Option<String> {
     let members = nodes.iter().filter(|node| node.role.is_some());
     let voters = members.clone().filter(|node| node.healthy && matches!(node.role, Some("leader" | "voter"))).count();
-    let wanted = desired.unwrap_or(0).min(plan::MAX_VOTERS).max(members.count());
+    let wanted = wanted.max(members.count());
     match record.map(|record| record.phase) {
         None => Some("there is no record of a cluster".to_owned()),
         Some(Phase::Active) if !has_quorum => Some("no member that can be reached from here has a quorum".to_owned()),
