@@ -17,6 +17,8 @@ async fn corrupt(site: &Site, node: &Node) -> serde_json::Value {
     let id = node.status().await["member_id"].clone();
     let is_served_wrong = async || {
         node.corrupt_value(TRUE_VALUE.as_bytes());
+        // Until the next commit, etcd may read a small database from a copy in memory.
+        let _ = node.etcd().await.put("other", "write", None).await;
         let found = node.etcd().await.get("key", None).await;
         found.is_ok_and(|found| found.kvs()[0].value() != TRUE_VALUE.as_bytes())
             || site.history().await.contains("disagrees")

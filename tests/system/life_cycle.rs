@@ -205,7 +205,9 @@ async fn expiry_spares_the_two_newest_and_foreign_objects(platform: Platform) {
 
     let is_past_ttl = |snapshot: &serde_json::Value| age_of(snapshot).as_secs() > 7;
     let kept = eventually("all are well past the ttl", async || {
-        Some(site.snapshots().await).filter(|all| all.len() <= 2 && all.iter().all(is_past_ttl))
+        let (ecos, own): (Vec<_>, Vec<_>) = site.snapshots().await.into_iter().partition(|it| it["name"] == foreign[1]);
+        assert_eq!(ecos.len(), 1);
+        Some(own).filter(|all| all.len() <= 2 && all.iter().all(is_past_ttl))
     })
     .await;
     assert_eq!((kept.len(), kept[1]["revision"].as_i64()), (2, Some(last)));

@@ -50,9 +50,14 @@ async fn any_revision_within_a_segment_is_restored_and_a_point_outside_is_refuse
     let revisions = [site.put("key", "1").await, site.put("key", "2").await, site.put("key", "3").await];
     site.backup_reaches(revisions[2]).await;
     let restore = async |flag: &str, point: &str| site.cli(&["restore", flag, point, "--dry-run"]).await;
-    for change in site.cli(&["journal", "log", "--json"]).await.json().as_array().unwrap() {
+    let log = site.cli(&["journal", "log", "--json"]).await.json();
+    let changes = log.as_array().unwrap();
+    for change in changes {
+        // The leader may have seen several in one millisecond.
+        let last =
+            changes.iter().filter(|it| it["time"] == change["time"]).filter_map(|it| it["revision"].as_i64()).max();
         let plan = restore("--time", change["time"].as_str().unwrap()).await.succeeded();
-        assert_contains(plan, &format!("to revision {} of", change["revision"]));
+        assert_contains(plan, &format!("to revision {} of", last.unwrap()));
     }
     assert_contains(restore("--time", "0s ago").await.succeeded(), &format!("to revision {} of", revisions[2]));
     restore("--revision", "1000").await.failed(2, &format!("the newest that can is revision {} (", revisions[2]));

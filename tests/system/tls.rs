@@ -298,6 +298,7 @@ async fn a_node_with_the_wrong_ca_says_so_and_harms_nothing() {
     *odd.settings.borrow_mut() = json!({"tls": {"client-ca": stranger.config()}});
     site.start(odd);
     until("it says why", async || odd.status().await["problems"].to_string().contains("UnknownIssuer")).await;
+    until("the others have a leader", async || site.nodes[0].is_ready().await).await;
     throughout(Duration::from_secs(3), "the others serve", async || site.nodes[0].is_ready().await).await;
 
     stop(&site.nodes[2..]).await;
@@ -326,7 +327,9 @@ async fn plain_peers_get_tls_by_a_rebuild_and_not_by_a_restart() {
     stop(&site.nodes).await;
     site.settings = json!({});
     site.start_all();
-    site.nodes[0].reaches("peer-scheme-mismatch").await;
+    for node in &site.nodes {
+        node.reaches("peer-scheme-mismatch").await;
+    }
     stop(&site.nodes).await;
     site.wipe_and_restart(&site.nodes).await;
     site.recovered_to(2).await;
