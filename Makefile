@@ -7,7 +7,7 @@ SEEDS ?= 10000000..10100000
 .SHELLFLAGS := -ec
 .ONESHELL:
 .SILENT:
-.PHONY: dev build package test test-versions test-package test-terraform test-deployment lint soak simulate bench
+.PHONY: dev build package test test-slow test-versions test-package test-terraform test-deployment lint soak simulate bench
 
 PROTOC = PROTOC=$$(scripts/setup protoc); export PROTOC
 # The tests' own binary spares a second build.
@@ -27,9 +27,15 @@ package:
 	binary=$$(scripts/build-portable)
 	scripts/package "$$binary" dist
 
-# Everything, on etcd 3.6.
+# These wait out long timeouts. Apart, they keep `make test` under a quarter of an hour.
+SLOW = hooks:: interruptions:: partitions:: soak:: upgrades::
+
+# On etcd 3.6.
 test:
-	scripts/test 3.6 --skip ::alone::
+	scripts/test 3.6 $(SLOW:%=--skip %)
+
+test-slow:
+	scripts/test 3.6 $(SLOW) --skip ::alone::
 	scripts/test 3.6 ::alone:: --show-output
 
 # The life cycle, the replay and moving in, on the other versions of etcd.
