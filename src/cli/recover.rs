@@ -122,6 +122,7 @@ fn describe(view: &StoreView, planned: &Record, command: &Recover) -> Vec<String
         ),
         None => "  the snapshots: none".to_owned(),
     });
+    plan.push("  the journal, for as far as it leads on from those".to_owned());
     plan.push("Lost: any write that none of these holds.".to_owned());
     plan
 }

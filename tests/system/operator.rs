@@ -134,7 +134,8 @@ async fn hosts_that_never_come_back_are_declared_gone() {
     site.cli(&["recover", "--yes"]).await.failed(1, "can still make a quorum");
 
     let plan = site.cli(&["recover", "--gone", "b", "--gone", "c", "--dry-run"]).await.succeeded();
-    assert_contains(plan, "must be powered off or fenced first");
+    assert_contains(&plan, "must be powered off or fenced first");
+    assert_contains(plan, "the journal, for as far as it leads on");
     assert_eq!(site.store.record().await["cluster"]["lost"], json!([]));
     assert_contains(
         site.cli(&["recover", "--gone", "b", "--gone", "c", "--yes"]).await.succeeded(),
