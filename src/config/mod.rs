@@ -27,6 +27,8 @@ use scalar::write_duration;
 pub use scalar::{Scalar, Secret};
 pub use security::{CLIENT_SECTION, Jwt, KeyFiles, PEER_SECTION, TlsConfig, Transport};
 
+pub const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
+
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// Gives a variable's value.

@@ -110,7 +110,7 @@ fn etcd(etcd: file::Etcd, tls: &TlsConfig, warnings: &mut Vec<String>) -> Result
         );
     }
     Ok(EtcdConfig {
-        data_dir: etcd.data_dir.0.unwrap_or_else(|| "/var/lib/etcd".into()),
+        data_dir: etcd.data_dir.0.unwrap_or_else(|| super::DEFAULT_DATA_DIR.into()),
         bin_dir: etcd.bin_dir.0,
         bind_address: etcd.bind_address.0,
         advertise_address: etcd.advertise_address.0.map(|host| host.0),

@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 use super::{Findings, Grade};
 use crate::cli::output::{size, time};
 use crate::cluster::{Seat, Version};
-use crate::config::Config;
+use crate::config::{Config, DEFAULT_DATA_DIR};
 use crate::durable::blocking;
 use crate::etcd::{DataDir, Programs, database_in};
 use crate::http::Peers;
@@ -42,7 +42,13 @@ pub async fn disk(findings: &mut Findings, config: &Config) {
         let mut findings = Findings::default();
         // The supervisor creates the directory, so until then its parent answers for it.
         let folder = data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(&data_dir);
-        findings.conclude("permissions", permissions(&data_dir, folder));
+        match permissions(&data_dir, folder) {
+            Err(_) if data_dir == Path::new(DEFAULT_DATA_DIR) && folder != data_dir => findings.warn(
+                "permissions",
+                [format!("{DEFAULT_DATA_DIR} does not exist; the systemd unit creates it, and without that you must")],
+            ),
+            checked => findings.conclude("permissions", checked),
+        }
         if let Some((grade, text)) = findings.require("disk space", space(&data_dir, folder, quota)) {
             findings.add("disk space", grade, text);
         }
