@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -66,4 +66,33 @@ pub fn require_room(folder: &Path, size: u64) -> io::Result<()> {
         bytesize::ByteSize(needed)
     );
     Err(io::Error::new(io::ErrorKind::StorageFull, message))
+}
+
+/// A file that stops short of filling its folder's disk, since a live etcd may share that.
+pub struct CarefulFile {
+    file: File,
+    folder: PathBuf,
+}
+
+impl CarefulFile {
+    pub fn new(file: File, folder: &Path) -> CarefulFile {
+        CarefulFile { file, folder: folder.to_owned() }
+    }
+}
+
+impl Write for CarefulFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        require_room(&self.folder, bytes.len() as u64).map_err(|error| match error.kind() {
+            // How much more is to come is not known here.
+            kind @ io::ErrorKind::StorageFull => {
+                io::Error::new(kind, "there is not enough free space for a copy of the database; free some")
+            }
+            _ => error,
+        })?;
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
 }

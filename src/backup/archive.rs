@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
 
-use super::damaged;
 use super::header::{self, HASH_SIZE, fill, read_array};
+use super::pipes::{Drain, Hashed, Pipe};
+use super::{Captured, damaged};
 use crate::cluster::SnapshotName;
 use crate::cluster::format::Versioned;
 use crate::durable::blocking;
@@ -59,34 +60,68 @@ pub fn append_hash(database: &Path) -> Result<()> {
 /// Packs a database file. If etcd's hash follows it, that is checked before the stream ends.
 pub fn pack(database: &Path, name: &SnapshotName) -> Chunks {
     let (database, name) = (database.to_owned(), name.clone());
+    written_by(move |output| write(&database, name, output))
+}
+
+pub fn pack_captured(Captured { database, body }: Captured, name: &SnapshotName) -> Chunks {
+    let name = name.clone();
+    written_by(move |mut output| {
+        write_header(name, database.metadata()?.len(), &mut output)?;
+        io::copy(&mut File::open(body)?, &mut output)?;
+        Ok(output.flush()?)
+    })
+}
+
+fn written_by(writer: impl FnOnce(io::BufWriter<Pipe>) -> Result<()> + Send + 'static) -> Chunks {
     let (sender, receiver) = mpsc::channel(4);
-    let packing =
-        tokio::spawn(blocking(move || write(&database, name, io::BufWriter::with_capacity(CHUNK_SIZE, Pipe(sender)))));
+    let packing = tokio::spawn(blocking(move || writer(io::BufWriter::with_capacity(CHUNK_SIZE, Pipe(sender)))));
     let chunks = stream::unfold(receiver, |mut receiver| async { Some((Ok(receiver.recv().await?), receiver)) });
     let verdict = stream::once(async { packing.await?.map(|()| Vec::new()) });
     chunks.chain(verdict).boxed()
 }
 
-fn write(database: &Path, name: SnapshotName, mut output: impl Write) -> Result<()> {
-    let mut file = File::open(database)?;
-    let file_size = file.metadata()?.len();
+/// Returns the database's size.
+fn write_header(name: SnapshotName, file_size: u64, output: &mut impl Write) -> Result<u64> {
     let database_size = if has_hash(file_size) { file_size - HASH_SIZE as u64 } else { file_size };
     output.write_all(&header::encode(&Header { name, database_size, sealed: true })?)?;
+    Ok(database_size)
+}
 
+fn write_body<W: Write>(output: W, fill: impl FnOnce(&mut zstd::Encoder<Hashed<W>>) -> Result<()>) -> Result<()> {
     let mut encoder = zstd::Encoder::new(Hashed(output, Sha256::new()), LEVEL)?;
     encoder.include_checksum(true)?;
-    let hash = copy_hashing(&mut file, database_size, &mut encoder)?;
-    if has_hash(file_size) && read_array(&mut file)? != hash {
-        return Err(damaged("the database does not match its SHA-256"));
-    }
-    encoder.write_all(&hash)?;
+    fill(&mut encoder)?;
     let Hashed(mut output, frame) = encoder.finish()?;
     output.write_all(&header::skippable(&frame.finalize())?)?;
     Ok(output.flush()?)
 }
 
+/// Writes all that follows the header.
+pub fn compress(mut snapshot_file: impl BufRead, output: impl Write) -> Result<()> {
+    write_body(io::BufWriter::with_capacity(CHUNK_SIZE, output), |encoder| {
+        while let piece @ [_, ..] = snapshot_file.fill_buf()? {
+            let taken = encoder.write(piece)?;
+            snapshot_file.consume(taken);
+        }
+        Ok(())
+    })
+}
+
+fn write(database: &Path, name: SnapshotName, mut output: impl Write) -> Result<()> {
+    let mut file = File::open(database)?;
+    let file_size = file.metadata()?.len();
+    let database_size = write_header(name, file_size, &mut output)?;
+    write_body(output, |encoder| {
+        let hash = copy_hashing(&mut file, database_size, encoder)?;
+        if has_hash(file_size) && read_array(&mut file)? != hash {
+            return Err(damaged("the database does not match its SHA-256"));
+        }
+        Ok(encoder.write_all(&hash)?)
+    })
+}
+
 /// Checks every byte while it writes etcd's snapshot file to `output`. Only a fault in the bytes is `Damaged`.
-/// ECO's have no checksum, so only their size and, later, their pages can show damage.
+/// ECO's have no checksum, unless etcdctl made them, so only their size and, later, their pages can show damage.
 pub async fn unpack(mut chunks: Chunks, name: &SnapshotName, output: impl Write + Send + 'static) -> Result<()> {
     let name = name.clone();
     let (sender, receiver) = mpsc::channel(4);
@@ -101,7 +136,7 @@ pub async fn unpack(mut chunks: Chunks, name: &SnapshotName, output: impl Write 
     let (fed, read) = tokio::join!(
         feed,
         blocking(move || {
-            let input = Drain(receiver, io::Cursor::default());
+            let input = Drain::new(receiver);
             if name.is_ecos() { read_bare(input, output) } else { read(input, &name, output) }
         })
     );
@@ -109,13 +144,23 @@ pub async fn unpack(mut chunks: Chunks, name: &SnapshotName, output: impl Write 
     fed.and(read)
 }
 
-fn read_bare(mut input: impl BufRead, output: impl Write) -> Result<()> {
-    let mut hashed = Hashed(io::BufWriter::with_capacity(CHUNK_SIZE, output), Sha256::new());
-    let size = io::copy(&mut input, &mut hashed).context("cannot write the snapshot")?;
-    ensure!(size > 0 && size % 512 == 0 || has_hash(size), damaged("it is cut short"));
-    let Hashed(mut output, hash) = hashed;
-    let ending = if has_hash(size) { Vec::new() } else { hash.finalize().to_vec() };
-    output.write_all(&ending).and_then(|()| output.flush()).context("cannot write the snapshot")
+fn read_bare(mut input: impl Read, output: impl Write) -> Result<()> {
+    let (mut hashed, mut chunk, mut size) = (Hashed(output, Sha256::new()), Vec::new(), 0);
+    let ending = loop {
+        chunk.clear();
+        let read = input.by_ref().take(CHUNK_SIZE as u64).read_to_end(&mut chunk)?;
+        let (pages, rest) = chunk.split_at(read - read % 512);
+        hashed.write_all(pages).context("cannot write the snapshot")?;
+        size += pages.len();
+        if read < CHUNK_SIZE {
+            break rest;
+        }
+    };
+    ensure!(size > 0 && [0, HASH_SIZE].contains(&ending.len()), damaged("it is cut short"));
+    let Hashed(mut output, hasher) = hashed;
+    let hash = hasher.finalize();
+    ensure!(ending.is_empty() || *ending == hash[..], damaged("its database does not match its SHA-256"));
+    output.write_all(&hash).and_then(|()| output.flush()).context("cannot write the snapshot")
 }
 
 fn read(mut input: impl BufRead, name: &SnapshotName, mut output: impl Write) -> Result<()> {
@@ -123,8 +168,13 @@ fn read(mut input: impl BufRead, name: &SnapshotName, mut output: impl Write) ->
     ensure!(header.name == *name, damaged(format!("it holds {}", header.name)));
 
     let mut decoder = zstd::Decoder::with_buffer(Hashed(input, Sha256::new()))?.single_frame();
-    let hash = copy_hashing(&mut decoder, header.database_size, &mut output)?;
-    let is_whole = hash == read_array(&mut decoder)? && decoder.read(&mut [0]).map_err(damaged)? == 0;
+    // The seal and zstd's own checksum cover every byte, at a fraction of the cost of hashing the database again.
+    let computed = match header.sealed {
+        true => copy(&mut decoder, header.database_size, &mut output).map(|()| None)?,
+        false => Some(copy_hashing(&mut decoder, header.database_size, &mut output)?),
+    };
+    let hash = read_array(&mut decoder)?;
+    let is_whole = computed.is_none_or(|computed| computed == hash) && decoder.read(&mut [0]).map_err(damaged)? == 0;
     ensure!(is_whole, damaged("its database does not match its SHA-256"));
 
     let Hashed(input, frame) = decoder.finish();
@@ -134,87 +184,20 @@ fn read(mut input: impl BufRead, name: &SnapshotName, mut output: impl Write) ->
     output.write_all(&hash).and_then(|()| output.flush()).context("cannot write the snapshot")
 }
 
-fn copy_hashing(input: &mut impl Read, mut size: u64, output: &mut impl Write) -> Result<[u8; HASH_SIZE]> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; size.min(CHUNK_SIZE as u64) as usize]);
+fn copy_hashing(input: &mut impl Read, size: u64, output: &mut impl Write) -> Result<[u8; HASH_SIZE]> {
+    let mut hashed = Hashed(output, Sha256::new());
+    copy(input, size, &mut hashed).map(|()| hashed.1.finalize().into())
+}
+
+fn copy(input: &mut impl Read, mut size: u64, output: &mut impl Write) -> Result<()> {
+    let mut buffer = vec![0; size.min(CHUNK_SIZE as u64) as usize];
     while size > 0 {
         let chunk = &mut buffer[..size.min(CHUNK_SIZE as u64) as usize];
         fill(input, chunk)?;
-        hasher.update(&*chunk);
         output.write_all(chunk).context("cannot write the snapshot")?;
         size -= chunk.len() as u64;
     }
-    Ok(hasher.finalize().into())
-}
-
-/// Hashes what passes through it.
-struct Hashed<T>(T, Sha256);
-
-impl<T: Write> Write for Hashed<T> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|written| self.1.update(&bytes[..*written]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
-}
-
-impl<T: BufRead> Read for Hashed<T> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|read| self.1.update(&buffer[..*read]))
-    }
-}
-
-impl<T: BufRead> BufRead for Hashed<T> {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        self.0.fill_buf()
-    }
-
-    fn consume(&mut self, amount: usize) {
-        // What is consumed is in the buffer, so this reads nothing.
-        if amount > 0
-            && let Ok(buffered) = self.0.fill_buf()
-        {
-            self.1.update(&buffered[..amount]);
-        }
-        self.0.consume(amount);
-    }
-}
-
-struct Pipe(mpsc::Sender<Vec<u8>>);
-
-impl Write for Pipe {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.blocking_send(bytes.to_vec()).map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-struct Drain(mpsc::Receiver<Vec<u8>>, io::Cursor<Vec<u8>>);
-
-impl BufRead for Drain {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while self.1.fill_buf()?.is_empty()
-            && let Some(chunk) = self.0.blocking_recv()
-        {
-            self.1 = io::Cursor::new(chunk);
-        }
-        self.1.fill_buf()
-    }
-
-    fn consume(&mut self, amount: usize) {
-        self.1.consume(amount);
-    }
-}
-
-impl Read for Drain {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.fill_buf()?;
-        self.1.read(buffer)
-    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -245,6 +228,34 @@ mod tests {
         read(archive.as_slice(), &name(5), &mut whole).unwrap();
         assert_eq!(whole, [database(), Sha256::digest(database()).to_vec()].concat());
         assert_all_damage_is_found(&archive, |bytes| read(bytes, &name(5), io::sink()));
+    }
+
+    #[tokio::test]
+    async fn what_is_compressed_as_it_arrives_is_stored_alike() {
+        let folder = tempfile::tempdir().unwrap();
+        let captured = Captured { database: folder.path().join("db"), body: folder.path().join("body") };
+        let file = [database(), Sha256::digest(database()).to_vec()].concat();
+        std::fs::write(&captured.database, &file).unwrap();
+        compress(file.as_slice(), File::create(&captured.body).unwrap()).unwrap();
+        let archive = pack_captured(captured, &name(5)).try_concat().await.unwrap();
+        assert_eq!(archive, packed(&file).unwrap());
+    }
+
+    #[test]
+    fn a_bare_database_gets_a_hash_and_one_that_has_it_is_checked() {
+        for database in [database(), database().repeat(CHUNK_SIZE / 1024)] {
+            let file = [database.clone(), Sha256::digest(&database).to_vec()].concat();
+            for input in [&database, &file] {
+                let mut whole = Vec::new();
+                read_bare(input.as_slice(), &mut whole).unwrap();
+                assert!(whole == file);
+            }
+            let mut flipped = file.clone();
+            flipped[700] ^= 1;
+            for input in [&flipped[..], &file[..file.len() - 1], &file[..32], &[]] {
+                assert!(read_bare(input, io::sink()).unwrap_err().is::<Damaged>());
+            }
+        }
     }
 
     #[test]

@@ -1,18 +1,21 @@
 //! Backups: snapshots and the journal, making them, and building a data directory from them. Retention is in `plan`.
 
 mod archive;
+mod capture;
 mod drill;
 mod header;
 pub mod journal;
+mod pipes;
 pub mod prefix;
 mod restore;
 mod snapshot;
 
 use std::io;
 
+pub use capture::{Captured, capture};
 pub use drill::Drill;
 pub use restore::{Builder, export, verify};
-pub use snapshot::{Uploader, capture, check_data, check_file};
+pub use snapshot::{Uploader, check_data, check_file};
 
 /// Marks an error that lies in the data itself, so that trying again would not help.
 #[derive(Debug, thiserror::Error)]

@@ -11,7 +11,7 @@ use super::snapshot::facts_of;
 use super::{Damaged, archive, journal};
 use crate::cluster::{Backup, Generation, OwnData, Seat, SnapshotName};
 use crate::config::{Acl, CLIENT_SECTION};
-use crate::durable::{blocking, create_dir, require_room};
+use crate::durable::{CarefulFile, blocking, create_dir, require_room};
 use crate::etcd::{Client, NoPasswordUsers, PrivateEtcd, Programs, Startup, declare_users};
 use crate::plan::access::Access;
 use crate::store::Ledger;
@@ -44,7 +44,7 @@ pub async fn export(ledger: &Ledger, backup: &Backup, output: &Path) -> Result<(
 /// The backup's database, in `scratch`.
 pub(super) async fn assemble(ledger: &Ledger, backup: &Backup, scratch: &Path) -> Result<PathBuf> {
     let database = scratch.join("snapshot.db");
-    fetch(ledger, &backup.snapshot, CarefulFile(File::create(&database)?, scratch.to_owned())).await?;
+    fetch(ledger, &backup.snapshot, CarefulFile::new(File::create(&database)?, scratch)).await?;
     journal::replay(ledger, backup, &database).await.map(|()| database)
 }
 
@@ -78,20 +78,6 @@ pub(super) async fn restore(
 
 /// What etcd allocates for the log of a new data directory.
 const NEW_LOG_SIZE: u64 = 128 << 20;
-
-/// A file that stops short of filling its folder's disk, since a trial restore runs beside a live etcd.
-struct CarefulFile(File, PathBuf);
-
-impl Write for CarefulFile {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        require_room(&self.1, bytes.len() as u64)?;
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
-}
 
 pub struct Builder<'a> {
     pub programs: &'a Programs,

@@ -1,15 +1,15 @@
-//! Making snapshots: of a running member, of a stopped member's files, or of a database file.
+//! Uploading snapshots: of a running member, of a stopped member's files, or of a database file.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
-use super::{Damaged, archive, blame_the_file, verify};
+use super::{Captured, Damaged, archive, blame_the_file, verify};
 use crate::cluster::{Generation, Position, SnapshotName};
-use crate::durable::{blocking, require_room};
-use crate::etcd::{Client, DataDir, DatabaseFacts, PrivateEtcd, Programs, Startup, copy_member, database_in};
+use crate::durable::blocking;
+use crate::etcd::{DataDir, DatabaseFacts, PrivateEtcd, Programs, Startup, copy_member, database_in};
 use crate::store::Ledger;
 
 pub struct Uploader<'a> {
@@ -34,17 +34,6 @@ pub async fn check_file(path: &Path) -> Result<Position> {
     blocking(move || archive::check_hash(&path)).await.map(|()| position)
 }
 
-/// Saves a running member's snapshot in `scratch`. It must pass through a file, since only that tells its revision.
-pub async fn capture(member: &Client, scratch: &Path) -> Result<PathBuf> {
-    require_room(scratch, member.status().await?.probe.database_size.unsigned_abs())?;
-    let database = scratch.join("snapshot.db");
-    member.save_snapshot(&database).await?;
-    if !archive::has_hash(database.metadata()?.len()) {
-        bail!("etcd's snapshot ended before its SHA-256");
-    }
-    Ok(database)
-}
-
 /// Whether we or a private etcd met a full disk. etcd tells only in words.
 fn lacks_space(error: &anyhow::Error) -> bool {
     let message = format!("{error:#}").to_lowercase();
@@ -52,8 +41,18 @@ fn lacks_space(error: &anyhow::Error) -> bool {
 }
 
 impl Uploader<'_> {
+    async fn name(&self, database: &Path) -> Result<SnapshotName> {
+        Ok(SnapshotName::new(self.generation, facts_of(database).await?.position, Timestamp::now(), self.node))
+    }
+
+    pub async fn captured(&self, captured: Captured) -> Result<SnapshotName> {
+        let name = self.name(&captured.database).await?;
+        self.ledger.store.upload(&name.key(), archive::pack_captured(captured, &name)).await?;
+        Ok(name)
+    }
+
     pub async fn file(&self, database: &Path) -> Result<SnapshotName> {
-        let name = SnapshotName::new(self.generation, facts_of(database).await?.position, Timestamp::now(), self.node);
+        let name = self.name(database).await?;
         self.ledger.store.upload(&name.key(), archive::pack(database, &name)).await?;
         Ok(name)
     }

@@ -19,7 +19,7 @@ use crate::plan::timeline::{Point, Span};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Take a snapshot now, and print its name. It passes through a file in TMPDIR
+    /// Take a snapshot now, and print its name. It passes through TMPDIR, plain and compressed
     Save(ConfigFile),
     /// List the snapshots, and the spans of time that can be restored
     List {
@@ -124,11 +124,21 @@ async fn save(deployment: &Deployment) -> Result<()> {
     let client = deployment.dialer()?.client(&member.seat.endpoint).await?;
     let scratch = scratch()?;
     let uploader = Uploader { ledger: &deployment.ledger, generation: cluster.generation, node: &member.seat.name };
+    let programs = Programs::find(deployment.config.etcd.bin_dir.as_deref()).await;
+    let programs =
+        programs.inspect_err(|error| note(format_args!("warning: its pages are not checked, since {error:#}"))).ok();
+    let name = &member.seat.name;
     let save = async {
         let captured = backup::capture(&client, scratch.path()).await;
-        uploader.file(&captured.with_context(|| format!("cannot save to {} (TMPDIR)", scratch.path().display()))?).await
+        let captured = captured.with_context(|| format!("cannot save to {} (TMPDIR)", scratch.path().display()))?;
+        if let Some(programs) = programs
+            && let Some(damage) = programs.find_damage(&captured.database).await?
+        {
+            bail!("the database of {name} is corrupt, and is not backed up; restart it to have it rebuilt: {damage}");
+        }
+        uploader.captured(captured).await
     };
-    show(Progress::during(&format!("taking a snapshot of {}", member.seat.name), save).await?)
+    show(Progress::during(&format!("taking a snapshot of {name}"), save).await?)
 }
 
 async fn list(deployment: &Deployment, json: bool) -> Result<()> {

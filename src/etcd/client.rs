@@ -2,13 +2,13 @@
 
 use std::error::Error;
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType, AuthClient, GetOptions, MemberAddOptions};
+use futures::stream::{self, BoxStream, StreamExt};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::Code;
 use tonic::transport::Channel;
 
@@ -198,18 +198,14 @@ impl Client {
         Ok(())
     }
 
-    /// Writes the database, followed by its SHA-256, to a file.
-    pub async fn save_snapshot(&self, path: &Path) -> Result<()> {
-        let cannot_write = || format!("cannot write {}", path.display());
-        let mut stream = within(CHUNK_TIMEOUT, self.etcd.maintenance_client().snapshot()).await?;
-        let mut file = tokio::io::BufWriter::with_capacity(
-            1 << 20,
-            tokio::fs::File::create(path).await.with_context(cannot_write)?,
-        );
-        while let Some(chunk) = within(CHUNK_TIMEOUT, stream.message()).await? {
-            file.write_all(chunk.blob()).await.with_context(cannot_write)?;
-        }
-        file.flush().await.with_context(cannot_write)
+    /// The database in pieces, and then its SHA-256 as a piece of its own.
+    pub async fn snapshot(&self) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+        let messages = within(CHUNK_TIMEOUT, self.etcd.maintenance_client().snapshot()).await?;
+        let pieces = stream::try_unfold(messages, |mut messages| async {
+            let message = within(CHUNK_TIMEOUT, messages.message()).await?;
+            Ok(message.map(|message| (message.blob().to_vec(), messages)))
+        });
+        Ok(pieces.boxed())
     }
 }
 

@@ -31,14 +31,14 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
         Task::Snapshot(generation, record) => {
             let member = node.dialer.client(&me.endpoint).await?;
             let scratch = data_dir.scratch()?;
-            let database = backup::capture(&member, scratch.path()).await?;
+            let captured = backup::capture(&member, scratch.path()).await?;
             // A corrupt database would pass every checksum, and in time push the sound snapshots out.
-            if let Some(damage) = programs.find_damage(&database).await? {
+            if let Some(damage) = programs.find_damage(&captured.database).await? {
                 bail!(Damaged(format!(
                     "this member's database is corrupt, and is not backed up; restart this node to have it rebuilt: {damage}"
                 )));
             }
-            let name = uploader(generation).file(&database).await.map_err(worth_retrying)?;
+            let name = uploader(generation).captured(captured).await.map_err(worth_retrying)?;
             tracing::debug!("saved {name}");
             ledger.copy_record(&record).await
         }

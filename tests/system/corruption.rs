@@ -128,19 +128,33 @@ async fn nobody_joins_two_members_that_differ_since_its_copy_would_outvote_the_s
     assert_eq!(site.value("key").await.unwrap(), TRUE_VALUE);
 }
 
-#[tokio::test]
-async fn a_leader_with_damaged_pages_lets_another_take_the_snapshot() {
-    let site = Site::running(Platform::Static, 3).await;
-    let leader = site.leader().await;
+async fn damage_pages(site: &Site, node: &Node) {
     // Enough for pages of their own. No hash covers leases, and this one's id is then out of order.
-    let (mut etcd, first) = (leader.etcd().await, i64::from_be_bytes(*b"lease AA"));
+    let (mut etcd, first) = (node.etcd().await, i64::from_be_bytes(*b"lease AA"));
     for id in first..first + 200 {
         etcd.lease_grant(3600, Some(LeaseGrantOptions::new().with_id(id))).await.unwrap();
     }
     site.assert_members_agree().await;
-    until("the leases are on disk", async || leader.corrupt_value(&(first + 199).to_be_bytes())).await;
+    until("the leases are on disk", async || node.corrupt_value(&(first + 199).to_be_bytes())).await;
+}
+
+#[tokio::test]
+async fn snapshot_save_refuses_damaged_pages() {
+    let site = Site::running(Platform::Static, 1).await;
+    site.backup_reaches(site.put("key", TRUE_VALUE).await).await;
+    damage_pages(&site, &site.nodes[0]).await;
     let snapshots = site.snapshots().await.len();
-    etcd.user_add("brings a snapshot forward", "password", None).await.unwrap();
+    site.cli(&["snapshot", "save"]).await.failed(1, "the database of a is corrupt");
+    assert_eq!(site.snapshots().await.len(), snapshots);
+}
+
+#[tokio::test]
+async fn a_leader_with_damaged_pages_lets_another_take_the_snapshot() {
+    let site = Site::running(Platform::Static, 3).await;
+    let leader = site.leader().await;
+    damage_pages(&site, &leader).await;
+    let snapshots = site.snapshots().await.len();
+    leader.etcd().await.user_add("brings a snapshot forward", "password", None).await.unwrap();
     until("there is a snapshot", async || site.snapshots().await.len() > snapshots).await;
     assert_ne!(site.snapshots().await.last().unwrap()["node"], *leader.name);
     assert_contains(leader.status().await["problems"].to_string(), "restart this node");
