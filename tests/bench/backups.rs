@@ -14,9 +14,15 @@ use crate::harness::tools::etcd_tool;
 use crate::harness::{Node, Platform, Site};
 use crate::{Samples, load, report, running, runs, time_until};
 
-/// What the last command left unwritten must not count against this one.
-async fn timed(command: &mut Command) -> (f64, Run) {
+/// Gives each command and its baseline the same start. Nothing is left unwritten, and memory has just been used: a
+/// virtual machine may hand idle pages back to its host, and a file is then written four times as slowly.
+fn level_the_field() {
     rustix::fs::sync();
+    drop(std::hint::black_box(vec![1_u8; 1500 << 20]));
+}
+
+async fn timed(command: &mut Command) -> (f64, Run) {
+    level_the_field();
     let started = Instant::now();
     let run = Run::of(command).await;
     assert_eq!(run.code, 0, "{}", run.stderr);
@@ -37,13 +43,14 @@ pub async fn snapshot_and_restore() {
     let (node, path) = (&site.nodes[0], |name: &str| site.folder.path().join(name));
     load::fill(&node.etcd().await, 500).await;
     site.backup_reaches(node.revision().await).await;
-    let [mut ours, mut etcdctl, mut restore, mut etcdutl] = [(); 4].map(|()| Samples::default());
+    let [mut ours, mut etcdctl, mut check, mut restore, mut etcdutl] = [(); 5].map(|()| Samples::default());
     let mut name = String::new();
     for _ in 0..runs(5) {
         let _ = std::fs::remove_file(path("plain.db"));
         let mut save = etcd_tool("etcdctl");
         save.args(["--endpoints", &format!("{}:2379", node.address), "snapshot", "save"]).arg(path("plain.db"));
         etcdctl.0.push(timed(&mut save).await.0);
+        check.0.push(timed(etcd_tool("etcdutl").args(["snapshot", "status"]).arg(path("plain.db"))).await.0);
         let (seconds, run) = timed(&mut site.command(node, &["snapshot", "save"])).await;
         name = run.stdout.trim().to_owned();
         ours.0.push(seconds);
@@ -55,14 +62,16 @@ pub async fn snapshot_and_restore() {
         "1.25 ×",
     );
 
+    report("the check of every page, which ours include and the baselines do not, s", check, "");
+
     kill(&site.nodes).await;
-    for _ in 0..runs(3) {
+    for _ in 0..runs(5) {
         let _ = std::fs::remove_dir_all(path("restored"));
         let mut plain = etcd_tool("etcdutl");
         plain.args(["snapshot", "restore"]).arg(path("plain.db")).arg("--data-dir").arg(path("restored"));
         etcdutl.0.push(timed(&mut plain).await.0);
         node.wipe();
-        rustix::fs::sync();
+        level_the_field();
         site.start(node);
         site.healthy().await;
         restore.0.push(logged(&node.log(), "restored the data directory").unwrap());

@@ -32,7 +32,7 @@ async fn writes_a_second(addresses: &[String]) -> f64 {
 
 pub async fn with_and_without_a_supervisor() {
     let [mut supervised, mut plain] = [(); 2].map(|()| Samples::default());
-    for _ in 0..runs(3) {
+    for _ in 0..runs(7) {
         let mut site = running(Platform::Static, 3, json!({})).await;
         let addresses = site.addresses.lock().unwrap().clone();
         supervised.0.push(writes_a_second(&addresses).await);
