@@ -175,14 +175,7 @@ run "one_ca_may_not_serve_clients_and_peers" {
 
 run "the_ca_of_eco" {
   module {
-    source = "./authority"
-  }
-
-  variables {
-    common_name   = "etcd"
-    labels        = ["eco"]
-    own           = { cert = "", key = "" }
-    extra_trusted = []
+    source = "./tests/eco-ca"
   }
 }
 
