@@ -27,8 +27,8 @@ package:
 	binary=$$(scripts/build-portable)
 	scripts/package "$$binary" dist
 
-# These wait out long timeouts. Apart, they keep `make test` under a quarter of an hour.
-SLOW = hooks:: interruptions:: partitions:: soak:: upgrades::
+# These take longest. Apart, they keep `make test` under a quarter of an hour.
+SLOW = hooks:: interruptions:: partitions:: soak:: upgrades:: tls:: with_auth::
 
 # On etcd 3.6.
 test:
