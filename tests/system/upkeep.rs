@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType, CompactionOptions, DeleteOptions};
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, CompactionOptions, DeleteOptions, Txn, TxnOp};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
@@ -27,12 +27,14 @@ async fn bloat(site: &Site) {
     until("the pages are free", free).await;
 }
 
-/// Writes until etcd refuses, to one key or to many.
+/// Writes until etcd refuses, to the same keys or to new ones. Large values would leave so many free pages that
+/// defragmenting alone makes room.
 async fn fill(site: &Site, distinct: bool) {
     let mut count = 0;
     until("the quota is full", async || {
         count += usize::from(distinct);
-        let written = site.nodes[0].etcd().await.put(format!("/fill/{count}"), vec![b'x'; 500_000], None).await;
+        let puts = (0..25).map(|part| TxnOp::put(format!("/fill/{count}/{part}"), vec![b'x'; 20_000], None));
+        let written = site.nodes[0].etcd().await.txn(Txn::new().and_then(Vec::from_iter(puts))).await;
         written.is_err_and(|error| error.to_string().contains("space exceeded"))
     })
     .await;
@@ -123,6 +125,7 @@ async fn a_full_quota_waits_for_the_operator_to_free_space_and_then_mends_itself
     let tried = async || futures::future::join_all(site.nodes.iter().map(|it| it.metric(DEFRAGMENTED))).await;
     until("each has tried once", async || tried().await == [1; 3]).await;
     throughout(Duration::from_secs(6), "none tries in vain again", async || tried().await == [1; 3]).await;
+    site.cli(&["status"]).await.failed(1, "under a NOSPACE alarm");
     let mut etcd = site.nodes[0].etcd().await;
     let options = etcd_client::GetOptions::new().with_revision(first);
     etcd.get("kept", Some(options)).await.expect("no history is dropped");
@@ -140,7 +143,9 @@ async fn a_full_quota_is_compacted_where_the_configuration_lets_history_go() {
     fill(&site, false).await;
     let revision = site.put("fits", "again").await;
     site.healthy().await;
-    assert_eq!(site.value("/fill/0").await.unwrap().len(), 500_000);
+    assert_eq!(site.value("/fill/0/0").await.unwrap().len(), 20_000);
+    let past = site.nodes[0].etcd().await.get("/fill/0/0", Some(etcd_client::GetOptions::new().with_revision(2))).await;
+    assert_contains(past.unwrap_err().to_string(), "compacted");
     site.backup_reaches(revision).await;
     assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "equals the cluster");
 }

@@ -208,8 +208,8 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
             is_elsewhere
                 .then(|| "`join` leads to another cluster than this one, which was formed without it".to_owned())
         })
-        .or_else(|| trouble(record, answers.quorum.is_some(), &nodes, wanted))
-        .or_else(|| alarms.first().map(|alarm| format!("etcd refuses writes, under a {alarm} alarm")))
+        .or_else(|| outage(record, answers.quorum.is_some(), &alarms))
+        .or_else(|| degradation(&nodes, wanted))
         .or_else(|| view.is_err().then(|| "the store cannot be read".to_owned()));
     let catalog = view.as_ref().ok().map(|view| &view.catalog);
     let (mut restorable_revision, mut last_drill) = (None, None);
@@ -263,19 +263,24 @@ fn out_of_service(cluster: &Cluster, member: Id) -> Option<&'static str> {
     cluster.corrupt.contains(&member).then_some("corrupt").or(is_defragmenting.then_some("defragmenting"))
 }
 
-fn trouble(record: Option<&Record>, has_quorum: bool, nodes: &[NodeOverview], wanted: usize) -> Option<String> {
-    let members = nodes.iter().filter(|node| node.role.is_some());
-    let voters = members.clone().filter(|node| node.healthy && matches!(node.role, Some("leader" | "voter"))).count();
-    let wanted = wanted.max(members.count());
+/// Why nothing can be written.
+fn outage(record: Option<&Record>, has_quorum: bool, alarms: &[&str]) -> Option<String> {
     match record.map(|record| record.phase) {
         None => Some("there is no record of a cluster".to_owned()),
         Some(Phase::Active) if !has_quorum => Some("no member that can be reached from here has a quorum".to_owned()),
-        Some(Phase::Active) => nodes
-            .iter()
-            .find_map(|node| Some(format!("degraded: {} is {}", node.name, node.out_of_service?)))
-            .or_else(|| (voters < wanted).then(|| format!("degraded: {voters} of {wanted} voters are healthy"))),
+        Some(Phase::Active) => alarms.first().map(|alarm| format!("etcd refuses writes, under a {alarm} alarm")),
         Some(phase) => Some(phase.to_string()),
     }
+}
+
+fn degradation(nodes: &[NodeOverview], wanted: usize) -> Option<String> {
+    let members = nodes.iter().filter(|node| node.role.is_some());
+    let voters = members.clone().filter(|node| node.healthy && matches!(node.role, Some("leader" | "voter"))).count();
+    let wanted = wanted.max(members.count());
+    nodes
+        .iter()
+        .find_map(|node| Some(format!("degraded: {} is {}", node.name, node.out_of_service?)))
+        .or_else(|| (voters < wanted).then(|| format!("degraded: {voters} of {wanted} voters are healthy")))
 }
 
 fn problems(view: &Result<StoreView>, statuses: &BTreeMap<String, Status>) -> Vec<String> {
