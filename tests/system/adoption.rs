@@ -25,7 +25,8 @@ async fn unsupervised(site: &Site) -> usize {
 }
 
 async fn is_backed_up(site: &Site) -> bool {
-    site.store.keys().await.iter().any(|key| key.ends_with("/record.json"))
+    let keys = site.store.keys().await;
+    ["/record.json", ".db.zst"].iter().all(|ending| keys.iter().any(|key| key.ends_with(ending)))
 }
 
 fn contents(node: &Node) -> Vec<Vec<u8>> {

@@ -12,11 +12,7 @@ use crate::harness::objects::Objects;
 use crate::harness::s3_proxy::Fault;
 use crate::harness::site::{Run, age_of, revision_of, time_of};
 use crate::harness::tools::{etcd_tool, tool};
-use crate::harness::{Clients, Platform, Site, assert_contains, eventually, throughout, until};
-
-fn without_journal() -> serde_json::Value {
-    json!({"snapshot": {"journal-interval": 0}})
-}
+use crate::harness::{Clients, Platform, Site, assert_contains, eventually, throughout, until, without_journal};
 
 #[tokio::test]
 async fn the_cluster_takes_one_snapshot_an_interval_however_often_the_leader_changes() {
@@ -150,7 +146,8 @@ async fn expiry_keeps_sound_snapshots_behind_damaged_ones() {
     for damaged in &names[2..] {
         site.store.cut_in_half(&format!("backups/{damaged}")).await;
     }
-    site.settings = json!({"snapshot": {"ttl": "1s"}});
+    // With the journal, the damage would bring a new snapshot forward.
+    site.settings = json!({"snapshot": {"ttl": "1s", "journal-interval": 0}});
     site.start_all();
     let left = async || {
         site.snapshots().await.iter().map(|snapshot| snapshot["name"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
@@ -226,7 +223,8 @@ async fn a_full_quota_restarts_nothing_and_its_alarm_does_not_survive_a_restore(
 
 #[tokio::test]
 async fn recovery_waits_for_a_survivor_whose_upload_keeps_failing() {
-    let site = Site::running_with(Platform::StaticOnS3, 2, json!({"recovery": {"wait": "5s"}})).await;
+    let settings = json!({"recovery": {"wait": "5s"}, "snapshot": {"journal-interval": 0}});
+    let site = Site::running_with(Platform::StaticOnS3, 2, settings).await;
     site.put("key", "only the survivor has this").await;
     site.store.fail(Fault::RefuseSnapshotUploads);
     site.wipe_and_restart(&site.nodes[1..]).await;

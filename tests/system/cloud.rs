@@ -12,7 +12,7 @@ use crate::harness::node::{kill, stop};
 use crate::harness::s3_proxy::Fault;
 use crate::harness::site::WARDEN;
 use crate::harness::tools::{self, ACCESS_KEY, REGION, SECRET_KEY};
-use crate::harness::{Clients, Node, Platform, Site, assert_contains, eventually, throughout, until};
+use crate::harness::{Clients, Node, Platform, Site, assert_contains, eventually, throughout, until, without_journal};
 
 #[tokio::test]
 async fn members_restart_with_neither_the_cloud_nor_the_store() {
@@ -85,7 +85,7 @@ async fn a_cluster_that_ec2_has_forgotten_comes_back_but_not_at_once() {
 
 #[tokio::test]
 async fn a_volume_that_moves_to_a_new_instance_gives_up_its_data_but_not_its_vote() {
-    let mut site = Site::running(Platform::Aws, 1).await;
+    let mut site = Site::running_with(Platform::Aws, 1, without_journal()).await;
     site.put("key", "only on the volume").await;
     let old = site.nodes[0].clone();
     let revision = old.revision().await;

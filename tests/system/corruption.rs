@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::harness::node::stop;
 use crate::harness::objects::files_in;
 use crate::harness::versions::etcd_minor;
-use crate::harness::{Clients, Node, Platform, Site, assert_contains, throughout, until};
+use crate::harness::{Clients, Node, Platform, SLOW_ELECTIONS, Site, assert_contains, throughout, until};
 
 const TRUE_VALUE: &str = "the true value";
 
@@ -66,7 +66,7 @@ async fn a_corrupt_leader_is_rebuilt_though_etcd_blames_a_follower_and_writes_go
 
 #[tokio::test]
 async fn no_snapshot_is_taken_from_a_corrupt_leader() {
-    let site = Site::running(Platform::Static, 3).await;
+    let site = Site::running_with(Platform::Static, 3, json!({"etcd": {"extra-args": [SLOW_ELECTIONS]}})).await;
     let leader = site.leader().await;
     site.put("key", TRUE_VALUE).await;
     site.cli(&["pause"]).await.succeeded();

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::harness::node::{kill, stop};
-use crate::harness::{Clients, Platform, Site, assert_contains, eventually, until};
+use crate::harness::{Clients, Platform, SLOW_ELECTIONS, Site, assert_contains, eventually, until};
 
 const MATCHED: &str = r#"warden_drill_result{result="matched"}"#;
 const FAILED: &str = r#"warden_drill_result{result="failed"}"#;
@@ -11,7 +11,8 @@ const HELD: &str = r#"warden_actions_total{action="drill",outcome="done"}"#;
 
 #[tokio::test]
 async fn a_follower_drills_by_itself_under_load_and_compaction() {
-    let etcd = json!({"auto-compaction-mode": "periodic", "auto-compaction-retention": "5s"});
+    let etcd =
+        json!({"auto-compaction-mode": "periodic", "auto-compaction-retention": "5s", "extra-args": [SLOW_ELECTIONS]});
     let site =
         Site::running_with(Platform::Secure, 3, json!({"etcd": etcd, "snapshot": {"verify-interval": "4s"}})).await;
     let (leader, clients) = (site.leader().await, Clients::start(&site));

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::harness::network::Volume;
 use crate::harness::node::{kill, signal, stop};
 use crate::harness::objects::files_in;
-use crate::harness::{Clients, Node, Platform, Site, assert_contains, throughout, until};
+use crate::harness::{Clients, Node, Platform, Site, assert_contains, throughout, until, without_journal};
 
 fn impatient() -> Value {
     json!({"unhealthy-member-ttl": "8s", "recovery": {"wait": "8s"}})
@@ -103,7 +103,7 @@ async fn a_damaged_log_or_database_is_replaced() {
 
 #[tokio::test]
 async fn the_only_member_keeps_its_database_when_its_log_is_damaged() {
-    let site = Site::running(Platform::Static, 1).await;
+    let site = Site::running_with(Platform::Static, 1, without_journal()).await;
     site.put("key", "in no snapshot").await;
     let database = site.nodes[0].data_dir().join("member/snap/db");
     until("etcd has flushed it", async || {
@@ -120,7 +120,7 @@ async fn the_only_member_keeps_its_database_when_its_log_is_damaged() {
 
 #[tokio::test]
 async fn files_deleted_under_every_running_etcd_are_rescued() {
-    let site = Site::running(Platform::Static, 1).await;
+    let site = Site::running_with(Platform::Static, 1, without_journal()).await;
     site.put("key", "in no snapshot").await;
     fs::rename(site.nodes[0].data_dir(), site.folder.path().join("gone")).unwrap();
     site.recovered_to(2).await;
@@ -243,7 +243,7 @@ async fn a_volume_that_mounts_late_is_not_a_wiped_disk() {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn without_room_for_a_copy_a_snapshot_is_refused_and_the_last_upload_is_made_in_place() {
-    let site = Site::new(Platform::Static, 1, json!({"snapshot": {"interval": "1s"}})).await;
+    let site = Site::new(Platform::Static, 1, json!({"snapshot": {"interval": "1s", "journal-interval": 0}})).await;
     let node = &site.nodes[0];
     let volume = Volume::create(&node.data_dir(), 320).await;
     site.start_all();

@@ -10,7 +10,7 @@ use crate::harness::cloud::{LAUNCH_HOOK, TERMINATE_HOOK};
 use crate::harness::node::{kill, stop};
 use crate::harness::s3_proxy::Fault;
 use crate::harness::site::overlay;
-use crate::harness::{Clients, Node, Platform, Site, assert_contains, throughout, until};
+use crate::harness::{Clients, Node, Platform, Site, assert_contains, throughout, until, without_journal};
 
 const A_FEW_TURNS: Duration = Duration::from_secs(4);
 
@@ -119,7 +119,7 @@ async fn three_scale_to_zero_and_back_with_nothing_lost() {
 
 #[tokio::test]
 async fn the_last_one_holds_its_hook_until_the_store_has_its_data_and_newcomers_hold_theirs() {
-    let mut site = with_hooks(1, json!({})).await;
+    let mut site = with_hooks(1, without_journal()).await;
     let last = site.nodes[0].clone();
     site.put("key", "last write").await;
     site.store.fail(Fault::RefuseSnapshotUploads);

@@ -117,7 +117,12 @@ async fn a_claim_whose_builder_dies_is_taken_over() {
 
 /// A cluster of one, with a key that no snapshot has, and a second node that is held as a learner.
 async fn with_a_learner() -> (Site, Rc<Node>) {
-    let mut site = Site::running_with(Platform::StaticOnS3, 1, json!({"unhealthy-member-ttl": "6s"})).await;
+    let mut site = Site::running_with(
+        Platform::StaticOnS3,
+        1,
+        json!({"unhealthy-member-ttl": "6s", "snapshot": {"journal-interval": 0}}),
+    )
+    .await;
     let revision = site.put("key", "in no snapshot").await;
     site.store.fail(Fault::RefusePromotions);
     let learner = site.add_node(None).await;

@@ -127,7 +127,9 @@ async fn kube_apiserver_outlives_the_loss_of_every_node() {
         "roles": [{"name": "control-plane", "permissions": permissions}],
         "users": [{"name": "apiserver", "roles": ["control-plane"]}],
     });
-    let site = Site::running_with(Platform::Secure, 3, json!({"etcd": {"init-acl": acl}})).await;
+    // A write must be lost for the caches to matter, and the journal would save it within a second.
+    let settings = json!({"etcd": {"init-acl": acl}, "snapshot": {"journal-interval": 0}});
+    let site = Site::running_with(Platform::Secure, 3, settings).await;
     let mut server = ApiServer::start(&site).await;
     server.create("before").await;
     assert_accepts_the_manifest(&server).await;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::harness::node::{kill, stop};
 use crate::harness::s3_proxy::Fault;
-use crate::harness::{Clients, Platform, Site, assert_contains, throughout, until};
+use crate::harness::{Clients, Platform, Site, assert_contains, throughout, until, without_journal};
 
 #[tokio::test]
 async fn a_record_that_is_deleted_garbled_or_rolled_back_is_repaired_under_a_running_cluster() {
@@ -31,7 +31,7 @@ async fn a_record_that_is_deleted_garbled_or_rolled_back_is_repaired_under_a_run
 
 #[tokio::test]
 async fn a_record_that_goes_with_a_majority_is_put_back_by_the_survivor() {
-    let site = Site::running(Platform::Static, 3).await;
+    let site = Site::running_with(Platform::Static, 3, without_journal()).await;
     site.put("key", "in no snapshot").await;
     site.put("later", "").await;
     kill(&site.nodes).await;

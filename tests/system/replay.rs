@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::harness::plain::PlainEtcd;
-use crate::harness::{Platform, Site};
+use crate::harness::{Platform, Site, eventually};
 
 const LARGEST_REQUEST: usize = 1536 << 10;
 
@@ -161,12 +161,8 @@ async fn replays_exactly(seed: u64) -> BTreeMap<&'static str, usize> {
     for _ in 0..400 {
         history.step(&site, &mut source).await;
     }
-    // Leases without keys are recorded with a later segment.
-    let mut last = 0;
-    for _ in 0..3 {
-        last = site.put("/last", "").await;
-        site.backup_reaches(last).await;
-    }
+    let mut last = site.put("/last", "").await;
+    site.backup_reaches(last).await;
 
     let between = history.random.i64(history.compacted + 1..last);
     assert_same(&mut source, &mut export(&mut site, between, 100).await.client, between, history.compacted).await;
@@ -174,9 +170,19 @@ async fn replays_exactly(seed: u64) -> BTreeMap<&'static str, usize> {
     for snapshot in &site.snapshots().await[1..] {
         site.store.delete(&format!("backups/{}", snapshot["name"].as_str().unwrap())).await;
     }
-    let mut restored = export(&mut site, last, 101).await;
-    assert_same(&mut source, &mut restored.client, last, history.compacted).await;
-    assert_eq!(leases(&mut restored.client).await, leases(&mut source).await);
+    // Leases without keys are recorded with a later segment: the next, or one 10 s on if etcd was slow to list them.
+    let mut host = 100;
+    let mut restored = eventually("the export has the source's leases", async || {
+        for _ in 0..2 {
+            last = site.put("/last", "").await;
+            site.backup_reaches(last).await;
+        }
+        host += 1;
+        let mut restored = export(&mut site, last, host).await;
+        assert_same(&mut source, &mut restored.client, last, history.compacted).await;
+        (leases(&mut restored.client).await == leases(&mut source).await).then_some(restored)
+    })
+    .await;
 
     // etcd goes on with the file as with one of its own: it deletes from every page, and splits others.
     for lease in &history.leases {

@@ -11,10 +11,13 @@ use crate::harness::pki::{Key, ROOT_PASSWORD, make_key, openssl};
 use crate::harness::{Platform, Site, assert_contains, eventually, until};
 
 async fn can_read(site: &Site, user: &TlsOptions, key: &str) -> bool {
-    match site.nodes[0].etcd_as(Some(user.clone())).await.get(key, None).await {
-        Err(error) if error.to_string().contains("permission denied") => false,
-        other => other.map(|_| true).unwrap(),
-    }
+    let answer = async || match site.nodes[0].etcd_as(Some(user.clone())).await.get(key, None).await {
+        Err(error) if error.to_string().contains("permission denied") => Some(false),
+        // The read straddled an edit of the users.
+        Err(error) if error.to_string().contains("revision of auth store is old") => None,
+        other => other.map(|_| Some(true)).unwrap(),
+    };
+    eventually("etcd answers", answer).await
 }
 
 /// The certificate only opens the port: its user does not exist.

@@ -51,3 +51,11 @@ pub async fn throughout(span: Duration, what: &str, mut check: impl AsyncFnMut()
 pub fn assert_contains(text: impl AsRef<str>, expected: &str) {
     assert!(text.as_ref().contains(expected), "expected {expected:?} in:\n{}", text.as_ref());
 }
+
+/// For a test in which a write must be lost, or be saved in another way.
+pub fn without_journal() -> serde_json::Value {
+    serde_json::json!({"snapshot": {"journal-interval": 0}})
+}
+
+/// For a test that needs the first leader to stay, even if the machine stalls for a second.
+pub const SLOW_ELECTIONS: &str = "--election-timeout=5000";
