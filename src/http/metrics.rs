@@ -7,7 +7,7 @@ use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registr
 
 use super::backup_metrics::BackupMetrics;
 use super::{Calls, NodeState, Status};
-use crate::cluster::{Member, Record, Role};
+use crate::cluster::{Member, Phase, Record, Role};
 use crate::pki::Expiry;
 use crate::plan::{Action, AlarmKind, Change, Observation, Outcome, Settings};
 
@@ -154,8 +154,12 @@ impl Metrics {
         match (action, outcome) {
             (Action::StartEtcd(_), Outcome::Done) => self.etcd_starts.inc(),
             (Action::Ask(_, Change::Promote(_)), Outcome::Done) => self.joins.inc(),
-            // The founder copies the record once, as its generation opens.
-            (Action::CopyRecord(record), Outcome::Done) if record.generation_number() > 1 => self.recoveries.inc(),
+            // The founder copies the record once, before its etcd starts. Others only replace a copy that is missing.
+            (Action::CopyRecord(record), Outcome::Done)
+                if record.generation_number() > 1 && record.phase == Phase::Active && self.leader.get() == 0 =>
+            {
+                self.recoveries.inc()
+            }
             _ => {}
         }
         let outcome = match outcome {

@@ -37,6 +37,15 @@ pub(super) fn journaling(now: &Situation) -> Option<Journaling> {
     })
 }
 
+/// Only a marked generation's backups count as states that the cluster had. An adopted one has no mark at first, nor
+/// has one whose store was emptied.
+pub(super) fn mark_as_committed(store: &StoreView, record: &Record, cluster: &Cluster) -> Rule {
+    if store.catalog.committed.contains(&cluster.generation) {
+        return PASS;
+    }
+    act(Action::CopyRecord(Box::new(record.clone())))
+}
+
 pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, cluster: &Cluster) -> Rule {
     if !now.leads() || now.seen.task.is_some() {
         return PASS;
@@ -52,6 +61,9 @@ pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, clust
     let snapshot = (is_due(now, store, cluster) && !is_resting)
         .then(|| consistency::if_stale(now, cluster).or_else(take))
         .flatten();
+    if matches!(snapshot, Some(Task::Snapshot(..))) {
+        mark_as_committed(store, record, cluster)?;
+    }
     let retention = retention::next_task(now, store, record, cluster)
         .filter(|task| now.memory.backing_off(task.label(), now.settings.snapshot_interval).is_none());
     // They take turns: where a snapshot takes longer than the interval, the next one is always due.

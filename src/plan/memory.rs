@@ -385,8 +385,10 @@ fn conditions(now: &Situation) -> Vec<Condition> {
             if member.seat.name == seen.me.name {
                 return seen.running.is_some() || may_be_out && now.has_whole_data();
             }
+            // A node that has not yet taken its seat reports an empty directory where its volume is only late.
+            let holds_it = |data: &Holding| matches!(data, Holding::Data { member: held, .. } if *held == member.id);
             now.fresh_report(&member.seat.name)
-                .is_some_and(|it| !it.serving && (it.etcd_running || may_be_out && it.data != Holding::Unknown))
+                .is_some_and(|it| !it.serving && (it.etcd_running || may_be_out && holds_it(&it.data)))
         });
         if all_up && !cluster.every_set_has_quorum(|member| !cluster.is_lost(member)) && cluster.quorum_possible() {
             conditions.push(Condition::Stalemate);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::situation::Situation;
-use super::{Action, PASS, Rule, StoreView, Task, Wait, access, act, formation, wait};
+use super::{Action, PASS, Rule, StoreView, Task, Wait, access, act, backups, formation, wait};
 use crate::cluster::{Cluster, EventKind, Holding, Member, Phase, Record, Report, Role};
 
 /// Every start and every change of leader passes through a moment without a quorum, which calls for no operator.
@@ -19,7 +19,9 @@ pub(super) fn without_quorum(now: &Situation, record: &Record, cluster: &Cluster
     // A node that serves knows better than the record, which it is about to correct.
     if cluster.quorum_possible() || now.seen.live.values().any(|report| report.serving) {
         give_up_own_vote(now, record, cluster)?;
-        if let Some(failure) = now.memory.etcd_failure().filter(|_| now.seen.running.is_none()) {
+        // Without data, etcd is not tried again until there is a quorum, so that is what the node waits for.
+        if let Some(failure) = now.memory.etcd_failure().filter(|_| now.seen.running.is_none() && now.has_whole_data())
+        {
             return wait(Wait::BackingOff { after: failure.error.clone() });
         }
         if now.memory.held(&Condition::NoQuorum) < USUAL_ELECTION {
@@ -93,6 +95,7 @@ pub(super) fn rebuild(now: &Situation, store: &StoreView, record: &Record, clust
         if !survivors.is_empty() {
             return wait(Wait::Survivors(survivors));
         }
+        backups::mark_as_committed(store, record, cluster)?;
     }
     formation::form(now, store, record)
 }

@@ -127,26 +127,31 @@ fn fixed_seeds() {
 #[test]
 fn seeds_that_found_bugs() {
     let seeds = [
-        1167,      // a rescue was repeated for ever
-        2126,      // a rescue was filed under a later generation
-        2299,      // a new learner ran on without its files
-        40,        // a deployment that never formed could not be moved
-        1472,      // a survivor's crash loop held off recovery
-        7903,      // a claimant's crash loop kept its claim
-        278,       // a stop on an unreadable disk passed for clean
-        74895,     // a late mount counted as a stalemate
-        50415,     // a promotion was closed before its member knew of it
-        117_812,   // a removal was closed before most voters knew of it
-        150_011,   // an upload counted for a volume that was mounted afterwards
-        155_544,   // a repair waited for a learner
-        448_511,   // a repair waited for a voter that had moved
-        699_950,   // two nodes each waited for the other's repair
-        456_847,   // a node's own copy kept it out of a deployment that had moved to it
-        618_343,   // a survivor's silence in one recovery counted in the next
-        134_094,   // a host moved and was wiped, and a repair had put its old address back
-        1_085_231, // a member of an ended generation started, since the record was in doubt
-        1_145_262, // a member that had moved gave up while its promotion was under way
-        1_121_016, // a repair passed over a newer copy, whose node a stale list lacked
+        1167,       // a rescue was repeated for ever
+        2126,       // a rescue was filed under a later generation
+        2299,       // a new learner ran on without its files
+        40,         // a deployment that never formed could not be moved
+        1472,       // a survivor's crash loop held off recovery
+        7903,       // a claimant's crash loop kept its claim
+        278,        // a stop on an unreadable disk passed for clean
+        74895,      // a late mount counted as a stalemate
+        50415,      // a promotion was closed before its member knew of it
+        117_812,    // a removal was closed before most voters knew of it
+        150_011,    // an upload counted for a volume that was mounted afterwards
+        155_544,    // a repair waited for a learner
+        448_511,    // a repair waited for a voter that had moved
+        699_950,    // two nodes each waited for the other's repair
+        456_847,    // a node's own copy kept it out of a deployment that had moved to it
+        618_343,    // a survivor's silence in one recovery counted in the next
+        134_094,    // a host moved and was wiped, and a repair had put its old address back
+        1_085_231,  // a member of an ended generation started, since the record was in doubt
+        1_145_262,  // a member that had moved gave up while its promotion was under way
+        1_121_016,  // a repair passed over a newer copy, whose node a stale list lacked
+        20_105_397, // a late mount under a member that was not yet adopted counted as a stalemate
+        20_107_318, // a repair waited for an auxiliary that exited at once
+        20_112_060, // an adopted generation's first snapshot did not count
+        20_191_821, // nor did any, where it ended before its leader had taken one
+        20_482_018, // a learner whose first start had failed did not say that the quorum was gone
     ];
     let mut summary = Summary::default();
     seeds.into_iter().for_each(|seed| summary.run(seed));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::host::endpoint;
 use super::store::Write;
 use super::world::{Millis, World};
-use crate::cluster::{Backup, Record, RestoreRequest, Scope, SnapshotName};
+use crate::cluster::{Backup, Endpoint, Record, RestoreRequest, Scope, SnapshotName};
 use crate::plan::Wait;
 use crate::plan::operator::{Operator, Recover};
 
@@ -130,6 +130,7 @@ impl World {
             return;
         }
         self.empty_refused_directories();
+        self.list_a_regular_host();
         let out_of_scope = self.someone_waits(|wait| matches!(wait, Wait::OutOfScope { .. }));
         let Some(record) = self.sound_record() else {
             return self.attend_without_record(out_of_scope);
@@ -140,8 +141,7 @@ impl World {
         } else if let Some(name) = record.dismissed.iter().find(|name| self.is_missed(name)) {
             self.submit("operator: readmit", operator.readmit(&record, name));
         } else if out_of_scope && !self.in_scope(&record) {
-            let wanted = self.hosts.iter().filter(|host| host.is_wanted());
-            let moved_to = wanted.map(|host| endpoint(host.address).address).collect();
+            let moved_to = self.listed().into_iter().map(|it| it.address).collect();
             if self.is_overdue() {
                 // Hosts that were dropped from the list hold the deployment at its old addresses for as long as they run.
                 self.hosts.iter_mut().filter(|host| host.excluded).for_each(|host| host.ends_at = Some(self.now));
@@ -170,6 +170,14 @@ impl World {
     fn is_missed(&self, name: &str) -> bool {
         self.hosts.iter().any(|host| host.name == name && !host.auxiliary)
             || self.hosts.iter().all(|host| host.auxiliary || !host.is_wanted())
+    }
+
+    /// Retired auxiliaries alone make no cluster, and without a record none can be let back.
+    fn list_a_regular_host(&mut self) {
+        let wanted = || self.hosts.iter().filter(|host| host.is_wanted());
+        if self.is_overdue() && self.sound_record().is_none() && wanted().all(|host| host.auxiliary) {
+            self.cloud.desired = self.cloud.desired.max(wanted().count() + 1);
+        }
     }
 
     /// The nodes have had time for all that they can do by themselves.
@@ -238,9 +246,13 @@ impl World {
         }
     }
 
+    /// As the nodes see the list: a retired auxiliary does not count.
+    fn listed(&self) -> Vec<Endpoint> {
+        let listed = self.hosts.iter().filter(|host| host.is_wanted() && !self.has_retired(host));
+        listed.map(|host| endpoint(host.address)).collect()
+    }
+
     fn in_scope(&self, record: &Record) -> bool {
-        let listed = self.hosts.iter().filter(|host| host.is_wanted());
-        let endpoints: Vec<_> = listed.map(|host| endpoint(host.address)).collect();
-        record.admits(&self.cloud.scope(), endpoints.iter())
+        record.admits(&self.cloud.scope(), self.listed().iter())
     }
 }
