@@ -48,13 +48,16 @@ async fn hash_each(dialer: &Dialer, members: &[(Id, Endpoint)]) -> (Hashes, usiz
     reached.sort_by_key(|(.., revision)| *revision);
     // Not the lowest, at which a member that has lost its newest writes would agree.
     let Some(&(.., revision)) = reached.get(reached.len() / 2) else { return (Hashes::new(), 0) };
-    let mut hashes = Vec::new();
+    let (mut hashes, mut behind) = (Vec::new(), Vec::new());
     for (id, client, _) in &reached {
         // By now a sound member has that revision.
         let Ok(own) = client.read_linearizably().await else { continue };
-        hashes.extend(client.hash_keys(revision.min(own)).await.ok().flatten().map(|hash| (*id, hash)));
+        let hash = client.hash_keys(revision.min(own)).await.ok().flatten();
+        if own < revision { &mut behind } else { &mut hashes }.extend(hash.map(|hash| (*id, hash)));
     }
     let sharing = |compacted: i64| hashes.iter().filter(move |(_, hash)| hash.compacted == compacted);
     let usual = hashes.iter().map(|(_, hash)| hash.compacted).max_by_key(|compacted| sharing(*compacted).count());
-    (usual.into_iter().flat_map(sharing).map(|(id, hash)| (*id, hash.hash)).collect(), reached.len())
+    // One that is behind differs however it is compacted: it refuses a compaction to a revision that it lacks.
+    let comparable = usual.into_iter().flat_map(sharing).chain(&behind);
+    (comparable.map(|(id, hash)| (*id, hash.hash)).collect(), reached.len())
 }

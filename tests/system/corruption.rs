@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType, LeaseGrantOptions};
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, CompactionOptions, LeaseGrantOptions};
 use serde_json::json;
 
 use crate::harness::node::stop;
@@ -11,6 +11,7 @@ use crate::harness::versions::etcd_minor;
 use crate::harness::{Clients, Node, Platform, SLOW_ELECTIONS, Site, assert_contains, throughout, until};
 
 const TRUE_VALUE: &str = "the true value";
+const COMPARED: &str = r#"warden_actions_total{action="compare",outcome="done"}"#;
 
 /// etcd maps its file, so it serves what is written there.
 async fn corrupt(site: &Site, node: &Node) -> serde_json::Value {
@@ -25,6 +26,12 @@ async fn corrupt(site: &Site, node: &Node) -> serde_json::Value {
     };
     until("the member serves another value", is_served_wrong).await;
     id
+}
+
+async fn raise_alarm(site: &Site) {
+    let mut options = AlarmOptions::new();
+    options.with_member(u64::from_str_radix(site.nodes[1].status().await["member_id"].as_str().unwrap(), 16).unwrap());
+    site.nodes[0].etcd().await.alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(options)).await.unwrap();
 }
 
 async fn assert_rebuilt(site: &Site, node: &Node, old_id: &serde_json::Value) {
@@ -53,6 +60,39 @@ async fn a_corrupt_member_is_found_as_it_starts_and_keeps_no_sound_one_from_star
 }
 
 #[tokio::test]
+async fn a_member_that_lacks_a_revision_is_found_though_it_refused_the_compaction_to_it() {
+    let site = Site::running(Platform::Static, 3).await;
+    site.put("key", TRUE_VALUE).await;
+    site.assert_members_agree().await;
+    let (node, others) = (&site.nodes[0], &site.nodes[1..]);
+    let old_id = node.status().await["member_id"].clone();
+    let newest = node.etcd().await.get("key", None).await.unwrap().header().unwrap().revision();
+    stop(&site.nodes[..1]).await;
+    // etcd files each change under its revision and its place in that. The newest becomes part of the one before.
+    let filed = |revision: i64, place: i64| [&revision.to_be_bytes()[..], b"_", &place.to_be_bytes()].concat();
+    assert!(node.overwrite(&filed(newest, 0), &filed(newest - 1, 1)));
+    let is_compacted = async || {
+        let answer = others[0].etcd().await.compact(newest, Some(CompactionOptions::new().with_physical())).await;
+        answer.is_err_and(|error| error.to_string().contains("has been compacted"))
+    };
+    until("the others have compacted", is_compacted).await;
+    site.start(node);
+    assert_rebuilt(&site, node, &old_id).await;
+}
+
+#[tokio::test]
+async fn with_the_checks_off_nothing_is_compared_and_an_alarm_waits_for_a_person() {
+    let site = Site::running_with(Platform::Static, 3, json!({"upkeep": {"corruption-checks": false}})).await;
+    raise_alarm(&site).await;
+    site.cli(&["status"]).await.failed(1, "under a CORRUPT alarm");
+    let is_refused = async || site.nodes[0].etcd().await.put("key", "value", None).await.is_err();
+    throughout(Duration::from_secs(3), "the alarm stands", is_refused).await;
+    for node in &site.nodes {
+        assert_eq!(node.metric(COMPARED).await, 0);
+    }
+}
+
+#[tokio::test]
 async fn a_corrupt_leader_is_rebuilt_though_etcd_blames_a_follower_and_writes_go_on() {
     let minor = etcd_minor().await;
     let flag = if minor == 5 { "--experimental-corrupt-check-time=2s" } else { "--corrupt-check-time=2s" };
@@ -77,7 +117,7 @@ async fn no_snapshot_is_taken_from_a_corrupt_leader() {
     assert!(!saved.succeeded().contains(&format!("_{}.db", leader.name)));
 
     // A new user brings the leader's snapshot forward, once its last comparison no longer stands.
-    let compared = async || leader.metric(r#"warden_actions_total{action="compare",outcome="done"}"#).await;
+    let compared = async || leader.metric(COMPARED).await;
     let before = compared().await;
     throughout(Duration::from_secs(31), "the member stays", async || leader.is_ready().await).await;
     let snapshots = site.snapshots().await.len();
@@ -93,19 +133,13 @@ async fn no_snapshot_is_taken_from_a_corrupt_leader() {
 #[tokio::test]
 async fn a_false_alarm_is_lifted_and_without_a_majority_nobody_is_blamed() {
     let site = Site::running(Platform::Static, 2).await;
-    let raise = async || {
-        let mut options = AlarmOptions::new();
-        options
-            .with_member(u64::from_str_radix(site.nodes[1].status().await["member_id"].as_str().unwrap(), 16).unwrap());
-        site.nodes[0].etcd().await.alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(options)).await.unwrap();
-    };
-    raise().await;
+    raise_alarm(&site).await;
     let revision = site.put("key", TRUE_VALUE).await;
     site.backup_reaches(revision).await;
     site.healthy().await;
 
     corrupt(&site, &site.nodes[0]).await;
-    raise().await;
+    raise_alarm(&site).await;
     assert_contains(site.leader().await.reaches("members-disagree").await, "run `etcd-warden restore`");
     site.cli(&["snapshot", "save"]).await.failed(1, "no majority agrees");
     assert!(!site.history().await.contains("disagrees"));

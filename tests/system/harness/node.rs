@@ -194,10 +194,15 @@ impl Node {
 
     /// Changes a value in the member's database, as a bad disk would. Returns whether it was there.
     pub fn corrupt_value(&self, value: &[u8]) -> bool {
+        self.overwrite(value, &[value[0] ^ 0x20])
+    }
+
+    /// Writes `new` wherever `value` begins in the member's database.
+    pub fn overwrite(&self, value: &[u8], new: &[u8]) -> bool {
         let path = self.data_dir().join("member/snap/db");
         let (bytes, file) = (fs::read(&path).unwrap(), File::options().write(true).open(path).unwrap());
         let places: Vec<usize> = (0..bytes.len()).filter(|at| bytes[*at..].starts_with(value)).collect();
-        places.iter().for_each(|at| file.write_all_at(&[bytes[*at] ^ 0x20], *at as u64).unwrap());
+        places.iter().for_each(|at| file.write_all_at(new, *at as u64).unwrap());
         !places.is_empty()
     }
 
