@@ -47,6 +47,22 @@ pub(super) struct Defragmented {
     pub in_vain: u32,
 }
 
+impl Defragmented {
+    /// Under a full quota. etcd counts a page as free only at its next write, and there is none. So any change to the
+    /// file may have freed enough, and is worth a try, though ever more seldom.
+    fn is_worth_repeating(self, uptime: Duration, sizes: (i64, i64), is_sure: bool) -> bool {
+        let pause = Duration::from_secs(2 << self.in_vain.min(10)).min(LONGEST_PAUSE);
+        let has_changed = self.sizes.is_some_and(|it| it != sizes);
+        let rest = match (has_changed, is_sure) {
+            (true, true) => Duration::ZERO,
+            (true, false) | (false, true) => pause,
+            // A compaction may have come between the defragmentation and the first look at its result.
+            (false, false) => LONGEST_PAUSE,
+        };
+        self.at + rest <= uptime
+    }
+}
+
 fn has_much_to_free(now: &Situation, probe: &Probe) -> bool {
     let (free, threshold) = (probe.database_size - probe.database_in_use, now.settings.upkeep.defrag_threshold);
     threshold > 0 && free.unsigned_abs() >= threshold && probe.is_a_third_free()
@@ -59,24 +75,21 @@ fn blocks_writes(now: &Situation, probe: &Probe) -> bool {
 fn is_due(now: &Situation) -> bool {
     let Some(own) = now.own_probe().filter(|_| now.settings.defrag_is_safe) else { return false };
     let last = now.memory.defragmented;
-    let has_rested = |pause: Duration| last.is_none_or(|last| last.at + pause <= now.seen.uptime);
     if !blocks_writes(now, own) {
+        let has_rested = last.is_none_or(|last| last.at + REST <= now.seen.uptime);
         let is_in_window = now.settings.upkeep.defrag_window.is_none_or(|window| window.holds(now.seen.time));
         // Each attempt drops the member's watches, whether or not it succeeds.
         let keeps_failing = now
             .memory
             .failure(Task::Defragment.label())
             .is_some_and(|it| it.count > 1 && now.seen.uptime < it.at + REST);
-        return has_much_to_free(now, own) && is_in_window && has_rested(REST) && !keeps_failing;
+        return has_much_to_free(now, own) && is_in_window && has_rested && !keeps_failing;
     }
-    // etcd counts a page as free only at its next write, and there is none while the quota is full. So any change to
-    // the file may have freed enough, and is worth a try, though ever more seldom.
-    let has_changed =
-        last.is_none_or(|last| last.sizes.is_some_and(|it| it != (own.database_size, own.database_in_use)));
-    let pause = Duration::from_secs(2 << last.map_or(0, |last| last.in_vain).min(10)).min(LONGEST_PAUSE);
     let is_sure = own.database_in_use < roomy_below(now) / 10 * 9;
     let compaction_had_its_turn = now.memory.held(&Condition::QuotaFull) >= Duration::from_secs(2);
-    has_changed && (is_sure || has_rested(pause) && compaction_had_its_turn)
+    let sizes = (own.database_size, own.database_in_use);
+    (is_sure || compaction_had_its_turn)
+        && last.is_none_or(|last| last.is_worth_repeating(now.seen.uptime, sizes, is_sure))
 }
 
 fn is_calm(now: &Situation, record: &Record, cluster: &Cluster) -> bool {
@@ -178,5 +191,14 @@ mod tests {
         };
         assert_eq!(open(2, 4), [2, 3]);
         assert_eq!(open(23, 1), [0, 23]);
+    }
+
+    #[test]
+    fn under_a_full_quota_even_a_file_that_seems_unchanged_is_tried_again() {
+        let last = Defragmented { at: Duration::ZERO, sizes: Some((9, 9)), in_vain: 2 };
+        let first_try =
+            |sizes, is_sure| (0..1000).find(|at| last.is_worth_repeating(Duration::from_secs(*at), sizes, is_sure));
+        assert_eq!([first_try((9, 1), true), first_try((9, 8), false)], [Some(0), Some(8)]);
+        assert_eq!([first_try((9, 9), true), first_try((9, 9), false)], [Some(8), Some(600)]);
     }
 }
