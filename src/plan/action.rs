@@ -136,10 +136,12 @@ impl Task {
 }
 
 impl Action {
+    pub const COPY_RECORD: &str = "copy-record";
+
     pub fn label(&self) -> &'static str {
         match self {
             Action::Swap(_) => "swap-record",
-            Action::CopyRecord(_) => "copy-record",
+            Action::CopyRecord(_) => Action::COPY_RECORD,
             Action::SaveState(_) => "save-state",
             Action::StartEtcd(_) => "start-etcd",
             Action::StopEtcd => "stop-etcd",

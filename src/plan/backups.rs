@@ -57,7 +57,9 @@ pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, clust
     }
     let take = || consistency::may_back_up(now).then(|| Task::Snapshot(cluster.generation, Box::new(record.clone())));
     let longest_snapshot_pause = now.settings.snapshot_interval.min(Duration::from_secs(60));
-    let is_resting = now.memory.backing_off(Task::SNAPSHOT, longest_snapshot_pause).is_some();
+    let is_resting = [Task::SNAPSHOT, Action::COPY_RECORD]
+        .iter()
+        .any(|label| now.memory.backing_off(label, longest_snapshot_pause).is_some());
     let snapshot = (is_due(now, store, cluster) && !is_resting)
         .then(|| consistency::if_stale(now, cluster).or_else(take))
         .flatten();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use serde_json::json;
 
 use crate::harness::node::{kill, stop};
@@ -54,6 +55,21 @@ async fn a_store_that_is_emptied_under_a_running_cluster_is_filled_again() {
     site.start_all();
     assert_eq!(site.healthy().await.generation, 1);
     site.snapshot_reaches(2).await;
+}
+
+#[tokio::test]
+async fn a_copy_that_cannot_be_put_back_keeps_the_leader_from_nothing_else() {
+    let site = Site::running(Platform::StaticOnS3, 1).await;
+    let copy = site.store.keys().await.into_iter().find(|key| key.ends_with("/record.json")).unwrap();
+    site.store.fail(Fault::RefuseRecordCopies);
+    site.store.delete(&copy).await;
+    until("the leader has tried", async || site.store.proxy().hits() >= 2).await;
+    let mut options = AlarmOptions::new();
+    options.with_member(0xdead);
+    site.nodes[0].etcd().await.alarm(AlarmAction::Activate, AlarmType::Nospace, Some(options)).await.unwrap();
+    site.put("fits", "once the leader has lifted the alarm").await;
+    site.store.fail(Fault::None);
+    until("the copy is back", async || site.store.get(&copy).await.is_some()).await;
 }
 
 #[tokio::test]

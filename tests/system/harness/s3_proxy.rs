@@ -18,6 +18,7 @@ pub enum Fault {
     RefuseSnapshotUploads,
     RefuseSnapshotDownloads,
     RefuseSegmentUploads,
+    RefuseRecordCopies,
     /// Each takes two seconds.
     SlowSnapshotUploads,
     /// Holds every joiner at the learner stage.
@@ -89,6 +90,9 @@ async fn forward(State(proxy): State<S3Proxy>, request: Request) -> Response {
         Fault::RefuseSnapshotDownloads if head.method == Method::GET && is_snapshot => return proxy.refuse(500),
         Fault::RefuseSegmentUploads if head.method == Method::PUT && path.ends_with(".seg.zst") => {
             return proxy.refuse(500);
+        }
+        Fault::RefuseRecordCopies if head.method == Method::PUT && path.ends_with("/record.json") => {
+            return proxy.refuse(403);
         }
         Fault::SlowSnapshotUploads if head.method == Method::PUT && is_snapshot => {
             tokio::time::sleep(std::time::Duration::from_secs(2)).await
