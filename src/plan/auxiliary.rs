@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::situation::{Situation, Standing};
+use super::situation::Situation;
 use super::{Action, Fleet, Instance, PASS, Rule, Task, Wait, act, exit, wait};
 use crate::cluster::{Cluster, EventKind, Member, Record, Role};
 
@@ -70,7 +70,7 @@ pub(super) fn report(now: &Situation, record: &Record, cluster: &Cluster) -> Rul
 pub(super) fn finish(now: &Situation) -> Rule {
     let has_retired = now.newest_record().is_some_and(|record| has_retired(record, &now.seen.me.name));
     // A repair waits for every listed node's report, and an older record does not say that this one has retired.
-    let is_needed = matches!(now.standing, Standing::Doubted(_));
+    let is_needed = now.memory.in_doubt;
     if !now.seen.me.auxiliary || !has_retired || now.data().is_some() || is_needed {
         return PASS;
     }

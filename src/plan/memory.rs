@@ -90,6 +90,8 @@ pub struct Memory {
     pub(super) trimmed: BTreeMap<Generation, i64>,
     /// The store was ours when we could last tell.
     pub(super) in_scope: bool,
+    /// The record needed repair when we could last tell.
+    pub(super) in_doubt: bool,
     /// The verdict on our data since etcd last failed: Some(None) is sound.
     pub(super) data_damage: Option<Option<String>>,
     /// The store has had what `member/` holds since etcd last ran.
@@ -123,10 +125,11 @@ impl Memory {
         let situation = Situation::new(seen, self, settings);
         let conditions = conditions(&situation);
         let record = situation.trusted().filter(|record| self.record.as_ref() != Some(record)).cloned();
-        let in_scope = match situation.standing {
-            Standing::Trusted(..) => true,
-            Standing::OutOfScope(_) => false,
-            Standing::Unknown(_) | Standing::Doubted(_) => self.in_scope,
+        let (in_scope, in_doubt) = match situation.standing {
+            Standing::Trusted(..) => (true, false),
+            Standing::OutOfScope(_) => (false, false),
+            Standing::Doubted(_) => (self.in_scope, true),
+            Standing::Unknown(_) => (self.in_scope, self.in_doubt),
         };
         let held = situation.data().map(|data| data.member);
         let last_data = situation.data().map(|data| (data.generation, data.cluster, data.member));
@@ -148,7 +151,7 @@ impl Memory {
         if self.timers.get(&Condition::Working).is_some_and(|held| *held < LONGEST_WORK) || self.is_retrying_upload() {
             self.progress = self.progress.max(seen.uptime.as_secs());
         }
-        (self.uptime, self.in_scope) = (seen.uptime, in_scope);
+        (self.uptime, self.in_scope, self.in_doubt) = (seen.uptime, in_scope, in_doubt);
         self.record = record.or(self.record.take());
         self.held_ids.extend(held);
         self.last_data = last_data.or(self.last_data);
