@@ -142,6 +142,23 @@ async fn a_prefix_deleted_by_mistake_is_found_and_brought_back_without_downtime(
 }
 
 #[tokio::test]
+async fn the_log_is_narrowed_by_time_and_by_number() {
+    let site = Site::running(Platform::Static, 1).await;
+    for key in ["a", "b", "c", "d", "e"] {
+        site.backup_reaches(site.put(key, "in a segment of its own").await).await;
+    }
+    let log = async |more: &[&str], field: &str| -> Vec<String> {
+        let changes = site.cli(&[&["journal", "log", "--json"], more].concat()).await.json();
+        changes.as_array().unwrap().iter().map(|change| change[field].as_str().unwrap().to_owned()).collect()
+    };
+    let times = log(&[], "time").await;
+    assert_eq!(log(&["--since", &times[3]], "key").await, ["d", "e"]);
+    assert_eq!(log(&["--until", &times[0]], "key").await, ["a"]);
+    assert_eq!(log(&["--since", &times[1], "--until", &times[2]], "key").await, ["b", "c"]);
+    assert_eq!(log(&["--until", &times[3], "--limit", "2"], "key").await, ["c", "d"]);
+}
+
+#[tokio::test]
 async fn a_key_that_is_written_after_the_difference_was_shown_is_left_alone() {
     let site = Site::running_with(Platform::Static, 1, json!({"etcd": {"extra-args": ["--max-txn-ops=2"]}})).await;
     for key in ["/a", "/b", "/c", "/d", "/e"] {

@@ -167,7 +167,9 @@ async fn replays_exactly(seed: u64) -> BTreeMap<&'static str, usize> {
     let between = history.random.i64(history.compacted + 1..last);
     assert_same(&mut source, &mut export(&mut site, between, 100).await.client, between, history.compacted).await;
     // From here on, every replay starts at the empty first snapshot.
-    for snapshot in &site.snapshots().await[1..] {
+    let snapshots = site.snapshots().await;
+    assert_eq!(snapshots[0]["revision"], 1);
+    for snapshot in &snapshots[1..] {
         site.store.delete(&format!("backups/{}", snapshot["name"].as_str().unwrap())).await;
     }
     // Leases without keys are recorded with a later segment: the next, or one 10 s on if etcd was slow to list them.

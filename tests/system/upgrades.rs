@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::node::stop;
+use crate::harness::site::Run;
 use crate::harness::{Clients, Platform, Site, assert_contains, tools, until};
 
 fn on(minor: u32) -> Value {
@@ -67,9 +68,7 @@ async fn nodes_are_replaced_under_load_and_a_wrong_one_never_joins() {
         newcomer.settings.replace(on(minor));
         site.start(&newcomer);
         assert_contains(newcomer.reaches("version-mismatch").await, words);
-        crate::harness::site::Run::of(&mut site.command(&newcomer, &["doctor"]))
-            .await
-            .failed(1, "1 of the checks failed");
+        Run::of(&mut site.command(&newcomer, &["doctor"])).await.failed(1, "1 of the checks failed");
         stop(std::slice::from_ref(&newcomer)).await;
         site.unlist(&newcomer);
         assert_eq!(site.store.record().await, record);
@@ -88,6 +87,26 @@ async fn nodes_are_replaced_under_load_and_a_wrong_one_never_joins() {
     }
     refuses(&mut site, 6, "is older than").await;
     assert_eq!(site.healthy().await, before);
+    conclude(&site, clients).await;
+}
+
+#[tokio::test]
+async fn a_downgrade_that_etcd_was_told_of_goes_ahead_under_load() {
+    let mut site = Site::running_with(Platform::Static, 3, on(6)).await;
+    let (before, clients) = (site.healthy().await, Clients::start(&site));
+    assert_all_on(&site, 6).await;
+    let mut etcdctl = tools::command(tools::folder("WARDEN_TEST_ETCD_6").join("etcdctl"));
+    etcdctl.arg(format!("--endpoints={}:2379", site.leader().await.address));
+    Run::of(etcdctl.args(["--command-timeout=60s", "downgrade", "enable", "3.5"])).await.succeeded();
+    for node in &site.nodes {
+        let has_converted = async || node.etcd().await.status().await.is_ok_and(|it| it.storage_version() == "3.5.0");
+        until("its files are those of 3.5", has_converted).await;
+    }
+    site.settings = on(5);
+    site.roll(async |site| drop(site.healthy().await)).await;
+    assert_all_on(&site, 5).await;
+    assert_eq!(site.healthy().await, before);
+    assert!(!site.history().await.contains("removing"));
     conclude(&site, clients).await;
 }
 
