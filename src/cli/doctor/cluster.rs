@@ -36,9 +36,8 @@ pub async fn discovery(findings: &mut Findings, config: &Config) -> Option<Place
     let connected = in_time(discovery::connect(config, None)).await;
     let cloud =
         findings.require("discovery", connected.context("run this on an instance that can reach its metadata"))?;
-    let fleet =
-        in_time(cloud.survey(&[])).await.context("give the instance's role the actions in docs/configuration.md");
-    let fleet = findings.require("discovery", fleet);
+    let remedy = "if AWS denies this, give the instance's role the actions in docs/configuration.md; else try again";
+    let fleet = findings.require("discovery", in_time(cloud.survey(&[])).await.context(remedy));
     let me = cloud.me().clone();
     if let Some(fleet) = &fleet {
         findings.add(

@@ -134,7 +134,7 @@ impl Cloud {
     }
 }
 
-async fn answer(State(account): State<Arc<Mutex<Account>>>, body: String) -> Response {
+async fn answer(State(account): State<Arc<Mutex<Account>>>, headers: HeaderMap, body: String) -> Response {
     let form: Vec<(String, String)> = form_urlencoded::parse(body.as_bytes()).into_owned().collect();
     let values = |prefix: &str| {
         form.iter().filter(|(key, _)| key.starts_with(prefix)).map(|(_, value)| value.as_str()).collect::<Vec<_>>()
@@ -142,10 +142,14 @@ async fn answer(State(account): State<Arc<Mutex<Account>>>, body: String) -> Res
     let action = values("Action")[0];
     let mut account = account.lock().unwrap();
     account.calls += 1;
+    // Callers share the count, so all attempts of one call could be hit. `down` is for calls that fail.
+    let is_last_attempt =
+        headers.get("amz-sdk-request").is_some_and(|it| it.to_str().unwrap().contains("attempt=3; max=3"));
+    let throttles = account.calls.is_multiple_of(THROTTLE_EVERY) && !is_last_attempt;
     let result = match action {
         _ if account.down => Err((503, "ServiceUnavailable")),
-        "DescribeInstances" if account.calls.is_multiple_of(THROTTLE_EVERY) => Err((503, "RequestLimitExceeded")),
-        _ if account.calls.is_multiple_of(THROTTLE_EVERY) => Err((400, "Throttling")),
+        "DescribeInstances" if throttles => Err((503, "RequestLimitExceeded")),
+        _ if throttles => Err((400, "Throttling")),
         "DescribeInstances" => {
             describe_instances(&mut account, &values("InstanceId."), values("NextToken").first().copied())
         }
