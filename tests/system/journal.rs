@@ -282,6 +282,8 @@ async fn a_replay_that_outgrows_the_quota_is_compacted_before_it_serves() {
 
 #[tokio::test]
 async fn expiry_keeps_every_moment_within_the_ttl_and_what_keep_asks_for() {
+    // Across midnight, this test's own snapshots would take two of the days that are kept.
+    until("midnight is not near", async || jiff::Timestamp::now().as_second() % 86_400 < 86_400 - 120).await;
     let snapshot = json!({"interval": "2s", "ttl": "8s", "journal-interval": "200ms"});
     let site = Site::running_with(Platform::Static, 1, json!({"snapshot": snapshot})).await;
     let clients = Clients::start(&site);
@@ -315,6 +317,29 @@ async fn expiry_keeps_every_moment_within_the_ttl_and_what_keep_asks_for() {
         times.filter(|time| time.starts_with("2026-01-0")).collect::<Vec<_>>()
     };
     until("one a day is left", async || of_january().await == ["2026-01-02T11:00:00Z", "2026-01-03T10:00:00Z"]).await;
+}
+
+#[tokio::test]
+async fn segments_under_a_legal_hold_keep_no_others_unless_a_whole_page_is_refused() {
+    let site = Site::running(Platform::StaticOnS3, 1).await;
+    put_and_journal(&site, "key", "value").await;
+    stop(&site.nodes).await;
+    let real = site.segments().await[0].clone();
+    let held = |number: usize| format!("{}_0held{number}.seg.zst", real.rsplit_once('_').unwrap().0);
+    let plant = async |number| site.store.put(&held(number), b"").await;
+    futures::StreamExt::for_each_concurrent(futures::stream::iter(0..1000), 8, plant).await;
+    site.store.fail(Fault::LegalHold);
+    site.nodes[0].settings.replace(json!({"snapshot": {"interval": "1s", "ttl": "2s"}}));
+    site.start_all();
+    site.healthy().await;
+    let clients = Clients::start(&site);
+
+    until("the first page has been refused twice", async || site.store.proxy().hits() > 1000).await;
+    assert!(site.store.get(&real).await.is_some());
+    site.store.delete(&held(0)).await;
+    until("the segment behind the held ones expires", async || site.store.get(&real).await.is_none()).await;
+    assert!(site.store.get(&held(1)).await.is_some());
+    clients.assert_nothing_lost(&site).await;
 }
 
 #[tokio::test]

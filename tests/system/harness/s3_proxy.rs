@@ -15,6 +15,8 @@ pub enum Fault {
     Answer(u16),
     Hang,
     RefuseDeletes,
+    /// Of the objects with `held` in their names.
+    LegalHold,
     RefuseSnapshotUploads,
     RefuseSnapshotDownloads,
     RefuseSegmentUploads,
@@ -86,6 +88,7 @@ async fn forward(State(proxy): State<S3Proxy>, request: Request) -> Response {
         }
         Fault::Hang => return std::future::pending().await,
         Fault::RefuseDeletes if head.method == Method::DELETE && is_snapshot => return proxy.refuse(403),
+        Fault::LegalHold if head.method == Method::DELETE && path.contains("held") => return proxy.refuse(403),
         Fault::RefuseSnapshotUploads if head.method == Method::PUT && is_snapshot => return proxy.refuse(500),
         Fault::RefuseSnapshotDownloads if head.method == Method::GET && is_snapshot => return proxy.refuse(500),
         Fault::RefuseSegmentUploads if head.method == Method::PUT && path.ends_with(".seg.zst") => {
