@@ -6,6 +6,7 @@
 mod aws;
 mod backup;
 mod cli;
+mod clock;
 mod cluster;
 mod config;
 mod discovery;

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use jiff::Timestamp;
 
 use super::restore::restore;
 use super::{Damaged, damaged};
@@ -74,7 +73,7 @@ impl Drill<'_> {
     }
 
     pub async fn publish(&self, report: &DrillReport) -> Result<()> {
-        let name = DrillName::new(&report.snapshot, report.verdict, Timestamp::now(), &self.by.name);
+        let name = DrillName::new(&report.snapshot, report.verdict, crate::clock::now(), &self.by.name);
         self.ledger.report_drill(&name, report).await
     }
 

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
 
 use super::{Captured, Damaged, archive, blame_the_file, verify};
 use crate::cluster::{Generation, Position, SnapshotName};
@@ -42,7 +41,7 @@ fn lacks_space(error: &anyhow::Error) -> bool {
 
 impl Uploader<'_> {
     async fn name(&self, database: &Path) -> Result<SnapshotName> {
-        Ok(SnapshotName::new(self.generation, facts_of(database).await?.position, Timestamp::now(), self.node))
+        Ok(SnapshotName::new(self.generation, facts_of(database).await?.position, crate::clock::now(), self.node))
     }
 
     pub async fn captured(&self, captured: Captured) -> Result<SnapshotName> {

@@ -6,8 +6,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use jiff::Timestamp;
-
 use super::Node;
 use super::fleet::FleetWatch;
 use super::members::{ask, ask_members, find_cluster};
@@ -187,7 +185,7 @@ impl Observer {
         };
         let observation = Observation {
             uptime: self.started.elapsed(),
-            time: Timestamp::now(),
+            time: crate::clock::now(),
             random: Id(fastrand::u64(..)),
             me: self.me.clone(),
             boot: self.boot,

@@ -167,7 +167,7 @@ impl Recorder<'_> {
         loop {
             tokio::select! {
                 revisions = watch.next() => {
-                    let time = Timestamp::now();
+                    let time = crate::clock::now();
                     for events in revisions? {
                         let number = read.load(Ordering::Relaxed) + 1;
                         draft.add(number, time, number <= began_at, events)?;
