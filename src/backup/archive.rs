@@ -18,6 +18,7 @@ use super::{Captured, damaged};
 use crate::cluster::SnapshotName;
 use crate::cluster::format::Versioned;
 use crate::durable::blocking;
+use crate::etcd::Sample;
 use crate::store::Chunks;
 
 const CHUNK_SIZE: usize = 1 << 20;
@@ -31,6 +32,9 @@ struct Header {
     /// It ends with the frame's SHA-256. Some bits of a zstd frame can be flipped without changing what it holds.
     #[serde(default)]
     sealed: bool,
+    /// Its last changes, so that a history can be compared with it without a download.
+    #[serde(default)]
+    sample: Sample,
 }
 
 impl Versioned for Header {}
@@ -58,15 +62,15 @@ pub fn append_hash(database: &Path) -> Result<()> {
 }
 
 /// Packs a database file. If etcd's hash follows it, that is checked before the stream ends.
-pub fn pack(database: &Path, name: &SnapshotName) -> Chunks {
+pub fn pack(database: &Path, name: &SnapshotName, sample: Sample) -> Chunks {
     let (database, name) = (database.to_owned(), name.clone());
-    written_by(move |output| write(&database, name, output))
+    written_by(move |output| write(&database, name, sample, output))
 }
 
-pub fn pack_captured(Captured { database, body }: Captured, name: &SnapshotName) -> Chunks {
+pub fn pack_captured(Captured { database, body }: Captured, name: &SnapshotName, sample: Sample) -> Chunks {
     let name = name.clone();
     written_by(move |mut output| {
-        write_header(name, database.metadata()?.len(), &mut output)?;
+        write_header(name, sample, database.metadata()?.len(), &mut output)?;
         io::copy(&mut File::open(body)?, &mut output)?;
         Ok(output.flush()?)
     })
@@ -81,9 +85,9 @@ fn written_by(writer: impl FnOnce(io::BufWriter<Pipe>) -> Result<()> + Send + 's
 }
 
 /// Returns the database's size.
-fn write_header(name: SnapshotName, file_size: u64, output: &mut impl Write) -> Result<u64> {
+fn write_header(name: SnapshotName, sample: Sample, file_size: u64, output: &mut impl Write) -> Result<u64> {
     let database_size = if has_hash(file_size) { file_size - HASH_SIZE as u64 } else { file_size };
-    output.write_all(&header::encode(&Header { name, database_size, sealed: true })?)?;
+    output.write_all(&header::encode(&Header { name, database_size, sealed: true, sample })?)?;
     Ok(database_size)
 }
 
@@ -107,10 +111,10 @@ pub fn compress(mut snapshot_file: impl BufRead, output: impl Write) -> Result<(
     })
 }
 
-fn write(database: &Path, name: SnapshotName, mut output: impl Write) -> Result<()> {
+fn write(database: &Path, name: SnapshotName, sample: Sample, mut output: impl Write) -> Result<()> {
     let mut file = File::open(database)?;
     let file_size = file.metadata()?.len();
-    let database_size = write_header(name, file_size, &mut output)?;
+    let database_size = write_header(name, sample, file_size, &mut output)?;
     write_body(output, |encoder| {
         let hash = copy_hashing(&mut file, database_size, encoder)?;
         if has_hash(file_size) && read_array(&mut file)? != hash {
@@ -144,6 +148,23 @@ pub async fn unpack(mut chunks: Chunks, name: &SnapshotName, output: impl Write 
     fed.and(read)
 }
 
+/// Reads no more of the snapshot than its header.
+pub async fn read_sample(mut chunks: Chunks, name: &SnapshotName) -> Result<Sample> {
+    let mut start = Vec::new();
+    while start.len() < header::LARGEST + 8
+        && let Some(chunk) = chunks.try_next().await?
+    {
+        start.extend(chunk);
+    }
+    read_header(&mut start.as_slice(), name).map(|header| header.sample)
+}
+
+fn read_header(input: &mut impl Read, name: &SnapshotName) -> Result<Header> {
+    let header: Header = header::read(input)?;
+    ensure!(header.name == *name, damaged(format!("it holds {}", header.name)));
+    Ok(header)
+}
+
 fn read_bare(mut input: impl Read, output: impl Write) -> Result<()> {
     let (mut hashed, mut chunk, mut size) = (Hashed(output, Sha256::new()), Vec::new(), 0);
     let ending = loop {
@@ -164,9 +185,7 @@ fn read_bare(mut input: impl Read, output: impl Write) -> Result<()> {
 }
 
 fn read(mut input: impl BufRead, name: &SnapshotName, mut output: impl Write) -> Result<()> {
-    let header: Header = header::read(&mut input)?;
-    ensure!(header.name == *name, damaged(format!("it holds {}", header.name)));
-
+    let header = read_header(&mut input, name)?;
     let mut decoder = zstd::Decoder::with_buffer(Hashed(input, Sha256::new()))?.single_frame();
     // The seal and zstd's own checksum cover every byte, at a fraction of the cost of hashing the database again.
     let computed = match header.sealed {
@@ -214,7 +233,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, database).unwrap();
         let mut archive = Vec::new();
-        write(file.path(), name(5), &mut archive).map(|()| archive)
+        write(file.path(), name(5), Sample::default(), &mut archive).map(|()| archive)
     }
 
     fn database() -> Vec<u8> {
@@ -237,7 +256,7 @@ mod tests {
         let file = [database(), Sha256::digest(database()).to_vec()].concat();
         std::fs::write(&captured.database, &file).unwrap();
         compress(file.as_slice(), File::create(&captured.body).unwrap()).unwrap();
-        let archive = pack_captured(captured, &name(5)).try_concat().await.unwrap();
+        let archive = pack_captured(captured, &name(5), Sample::default()).try_concat().await.unwrap();
         assert_eq!(archive, packed(&file).unwrap());
     }
 

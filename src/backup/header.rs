@@ -11,7 +11,7 @@ use crate::cluster::format::{self, DecodeError, Versioned};
 
 pub const HASH_SIZE: usize = 32;
 const SKIPPABLE_FRAME: [u8; 4] = 0x184D_2A57_u32.to_le_bytes();
-const LARGEST: usize = 64 << 10;
+pub const LARGEST: usize = 64 << 10;
 
 /// A frame that `zstd -d` passes over.
 pub fn skippable(content: &[u8]) -> Result<Vec<u8>> {

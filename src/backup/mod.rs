@@ -5,9 +5,11 @@ mod capture;
 mod drill;
 mod header;
 pub mod journal;
+pub mod lineage;
 mod pipes;
 pub mod prefix;
 mod restore;
+mod salvage;
 mod snapshot;
 
 use std::io;
@@ -15,7 +17,8 @@ use std::io;
 pub use capture::{Captured, capture};
 pub use drill::Drill;
 pub use restore::{Builder, export, verify};
-pub use snapshot::{Uploader, check_data, check_file};
+pub use salvage::{check_data, salvage};
+pub use snapshot::{Diverged, Uploader, check_file};
 
 /// Marks an error that lies in the data itself, so that trying again would not help.
 #[derive(Debug, thiserror::Error)]

@@ -73,7 +73,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     };
     let request = |backup| {
         let expires = Timestamp::now().checked_add(SignedDuration::try_from(arguments.timeout)?)?;
-        anyhow::Ok(RestoreRequest { id: Id(fastrand::u64(..)), backup, expires })
+        anyhow::Ok(RestoreRequest { id: Id(fastrand::u64(..)), backup, expires, by: None })
     };
     operator().request_restore(&record, request(source.clone())?).map_err(anyhow::Error::msg)?;
     let plan = describe(&deployment, &record, &source, arguments.snapshot_file.as_deref()).await;

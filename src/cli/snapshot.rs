@@ -11,7 +11,7 @@ use super::operator::Deployment;
 use super::output::{Progress, note, scratch, show, show_json, size, table, time};
 use super::point::{self, PointArguments};
 use super::{ConfigFile, wrong_call};
-use crate::backup::{self, Drill, Uploader};
+use crate::backup::{self, Diverged, Drill, Uploader, lineage};
 use crate::cluster::{Backup, Catalog, Endpoint, Generation, Id, Ports, Role, Seat, Snapshot, SnapshotName, Verdict};
 use crate::etcd::{Programs, compare};
 use crate::plan::consistency::{Agreement, Hashes, judge};
@@ -90,7 +90,7 @@ pub async fn run(command: Command) -> Result<()> {
 pub async fn find(deployment: &Deployment, catalog: &Catalog, name: &str) -> Result<SnapshotName> {
     let catalog = deployment.ledger.with_ecos(catalog.clone()).await?;
     let is_named = |full: String| full == name || full.rsplit('/').next() == Some(name);
-    let found = catalog.snapshots.iter().chain(catalog.eco.keys()).find(|snapshot| is_named(snapshot.name.to_string()));
+    let found = catalog.snapshots.iter().chain(&catalog.eco).find(|snapshot| is_named(snapshot.name.to_string()));
     found
         .map(|snapshot| snapshot.name.clone())
         .ok_or_else(|| wrong_call(anyhow!("there is no snapshot {name:?}; `etcd-warden snapshot list` shows them")))
@@ -122,6 +122,11 @@ async fn save(deployment: &Deployment) -> Result<()> {
         sound.max_by_key(|(id, probe)| (is_current(id), probe.applied_index)).and_then(|(id, _)| cluster.member(*id));
     let member = member.context("no member answers; run this on a host that can reach etcd's client port")?;
     let client = deployment.dialer()?.client(&member.seat.endpoint).await?;
+    if answers.quorum.is_some()
+        && let Some(evidence) = lineage::find_divergence(&deployment.ledger, cluster.generation, &client).await?
+    {
+        bail!("{}; to keep its data, use `etcdctl snapshot save`", Diverged(evidence));
+    }
     let scratch = scratch()?;
     let uploader = Uploader { ledger: &deployment.ledger, generation: cluster.generation, node: &member.seat.name };
     let programs = Programs::find(deployment.config.etcd.bin_dir.as_deref()).await;
@@ -144,15 +149,14 @@ async fn save(deployment: &Deployment) -> Result<()> {
 async fn list(deployment: &Deployment, json: bool) -> Result<()> {
     let (view, _) = deployment.ledger.view().await?;
     let spans = Progress::quietly("listing the journal", point::whole_timeline(deployment, &view)).await?.spans();
-    let counts =
-        |generation: Generation| point::has_served(&view, generation) || generation.number == Generation::IMPORTED;
+    let counts = |generation: Generation| point::has_served(&view, generation) || generation.holds_files();
     let describe = |snapshot: &Snapshot| {
         let (generation, revision) = (snapshot.name.generation, snapshot.name.position.revision);
         let span = spans.iter().rfind(|span| span.generation == generation && span.from.revision <= revision);
         Listed { span: span.copied(), ..snapshot.into() }
     };
     let ecos = deployment.ledger.with_ecos(Catalog::default()).await?.eco;
-    let ecos = ecos.iter().map(|(snapshot, time)| Listed { time: *time, ..snapshot.into() });
+    let ecos = ecos.iter().map(|snapshot| Listed { time: snapshot.stored, ..snapshot.into() });
     let listed =
         ecos.chain(view.catalog.snapshots.iter().filter(|snapshot| counts(snapshot.name.generation)).map(describe));
     if json {

@@ -1,6 +1,6 @@
 //! The names under `backups/`. A name says all that planning needs, so a listing is enough to choose a snapshot.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::{fmt, str::FromStr};
 
 use jiff::{Timestamp, civil, tz::TimeZone};
@@ -118,6 +118,8 @@ pub struct Snapshot {
     pub size: u64,
     /// Changes when the object does, so a verdict on its soundness holds for one tag only.
     pub tag: String,
+    /// When it was stored, by the store's own clock.
+    pub stored: Timestamp,
 }
 
 /// A listing of `backups/`.
@@ -127,8 +129,8 @@ pub struct Catalog {
     /// The generations that have a copy of the record, which is written only once a claim is committed.
     pub committed: BTreeSet<Generation>,
     pub drills: BTreeSet<DrillName>,
-    /// ECO's snapshots, and when each was stored. They are apart from ours, so that retention never sees them.
-    pub eco: BTreeMap<Snapshot, Timestamp>,
+    /// ECO's snapshots. They are apart from ours, so that retention never sees them.
+    pub eco: BTreeSet<Snapshot>,
 }
 
 impl Catalog {
@@ -137,10 +139,10 @@ impl Catalog {
     }
 
     /// Takes note of one listed object, unless it is not ours.
-    pub fn add(&mut self, key: &str, size: u64, tag: String) {
+    pub fn add(&mut self, key: &str, size: u64, tag: String, stored: Timestamp) {
         let Some(path) = key.strip_prefix(BACKUPS_PREFIX) else { return };
         if let Some(name) = path.parse().ok().filter(|name: &SnapshotName| !name.is_ecos()) {
-            self.snapshots.insert(Snapshot { name, size, tag });
+            self.snapshots.insert(Snapshot { name, size, tag, stored });
         } else if let Some(Ok(generation)) = path.strip_suffix(RECORD_COPY).map(str::parse) {
             self.committed.insert(generation);
         } else if let Ok(drill) = path.parse() {
@@ -149,14 +151,14 @@ impl Catalog {
     }
 
     /// Takes note of one object at the store's root, if it is a snapshot of ECO's.
-    pub fn add_ecos(&mut self, key: &str, size: u64, tag: String, time: Timestamp) {
+    pub fn add_ecos(&mut self, key: &str, size: u64, tag: String, stored: Timestamp) {
         let name = key.parse().ok().filter(SnapshotName::is_ecos);
-        self.eco.extend(name.map(|name| (Snapshot { name, size, tag }, time)));
+        self.eco.extend(name.map(|name| Snapshot { name, size, tag, stored }));
     }
 
     /// The one that was stored last.
     pub fn latest_of_eco(&self) -> Option<(&SnapshotName, Timestamp)> {
-        self.eco.iter().map(|(snapshot, time)| (&snapshot.name, *time)).max_by_key(|(_, time)| *time)
+        self.eco.iter().map(|snapshot| (&snapshot.name, snapshot.stored)).max_by_key(|(_, time)| *time)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -177,7 +179,7 @@ impl Catalog {
     }
 
     pub fn find(&self, name: &SnapshotName) -> Option<&Snapshot> {
-        self.snapshots.iter().chain(self.eco.keys()).find(|snapshot| snapshot.name == *name)
+        self.snapshots.iter().chain(&self.eco).find(|snapshot| snapshot.name == *name)
     }
 }
 
@@ -209,7 +211,7 @@ mod tests {
             "backups/a_000000000000002a_etcd.backup".to_owned(),
             NAME.to_owned(),
         ] {
-            catalog.add(&foreign, 1, String::new());
+            catalog.add(&foreign, 1, String::new(), Timestamp::UNIX_EPOCH);
         }
         assert_eq!(catalog, Catalog::default());
     }
@@ -226,7 +228,7 @@ mod tests {
         ] {
             catalog.add_ecos(key, 1, String::new(), Timestamp::UNIX_EPOCH);
         }
-        let names = catalog.eco.keys().map(|it| (it.name.node.as_str(), it.name.position.revision, it.name.key()));
+        let names = catalog.eco.iter().map(|it| (it.name.node.as_str(), it.name.position.revision, it.name.key()));
         assert_eq!(Vec::from_iter(names), [("my_node", 511, "my_node_00000000000001ff_etcd.backup".to_owned())]);
         assert!(catalog.snapshots.is_empty());
     }

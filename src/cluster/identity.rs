@@ -51,10 +51,25 @@ pub struct Generation {
 }
 
 impl Generation {
-    /// No cluster has number 0: it holds the files that operators bring in with `restore --file`.
+    /// No cluster has number 0: it holds the files that operators bring in with `restore --file`, and data that is no
+    /// part of any generation's history.
     pub const IMPORTED: u32 = 0;
     /// Stands for whichever cluster ECO took its snapshots of.
     pub const ECO: Generation = Generation { number: Generation::IMPORTED, id: Id(0) };
+
+    pub fn holds_files(self) -> bool {
+        self.number == Generation::IMPORTED
+    }
+
+    /// Where this generation's members upload data that has diverged from its backups.
+    pub fn diverged(self) -> Generation {
+        Generation { number: Generation::IMPORTED, id: self.id }
+    }
+
+    /// Where they upload what a disk held that was put back to an earlier state.
+    pub fn rolled_back(self) -> Generation {
+        Generation { number: Generation::IMPORTED, id: Id(!self.id.0) }
+    }
 }
 
 impl fmt::Display for Generation {

@@ -37,7 +37,19 @@ pub struct OwnData {
     /// Why it has stopped for good.
     pub retired: Option<String>,
     pub uploaded: bool,
+    /// That upload had every write in its log.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uploaded_whole: bool,
 }
+
+/// How far data had come that was set aside without an upload. It lies beside that data.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reached {
+    pub generation: Generation,
+    pub revision: i64,
+}
+
+impl Versioned for Reached {}
 
 impl OwnData {
     pub fn new(generation: Generation, cluster: Id, member: Id) -> OwnData {
@@ -50,6 +62,7 @@ impl OwnData {
             oldest_etcd: None,
             retired: None,
             uploaded: false,
+            uploaded_whole: false,
         }
     }
 }

@@ -7,6 +7,7 @@ mod drill;
 pub mod format;
 mod identity;
 mod local;
+mod origin;
 mod record;
 mod report;
 pub mod segment;
@@ -15,12 +16,12 @@ mod version;
 pub use catalog::{Catalog, Position, Snapshot, SnapshotName};
 pub use drill::{DrillName, DrillReport, Verdict};
 pub use identity::{Endpoint, Generation, Id, Ports, Seat, check_name};
-pub use local::{LocalState, OwnData};
+pub use local::{LocalState, OwnData, Reached};
+pub use origin::{Cause, Ending, Loss, Origin, WriteTime};
 pub use record::{
-    Backup, Claim, Cluster, Event, EventKind, Joiner, Member, Origin, Phase, Record, RestoreRequest, Role, Scope,
-    Source,
+    Backup, Claim, Cluster, Event, EventKind, Joiner, Member, Phase, Record, RestoreRequest, Role, Scope, Source,
 };
-pub use report::{Holding, Rehearsal, Report};
+pub use report::{Holding, LogEnd, OlderDisk, Rehearsal, Report};
 pub use segment::{SegmentName, Tail};
 pub use version::Version;
 

@@ -1,12 +1,12 @@
 //! The record: the one document that all supervisors agree on, changed only by compare-and-swap.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Generation, Id, Seat, SnapshotName, format::Versioned, majority};
+use super::{Cause, Ending, Endpoint, Generation, Id, Origin, Seat, SnapshotName, format::Versioned, majority};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -24,6 +24,9 @@ pub struct Record {
     /// An operator has allowed the recovery that `recovery.mode: manual` holds back.
     pub recovery_released: bool,
     pub restore: Option<RestoreRequest>,
+    /// Why the generation is being recovered, or will be once that is released.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
     /// The nodes that an operator has told to leave, and the auxiliaries that have retired.
     pub dismissed: BTreeSet<String>,
     /// What the swap to this sequence number did. `history/` keeps a copy of each.
@@ -79,6 +82,18 @@ pub struct Cluster {
     pub joiner: Option<Joiner>,
     /// Member ids that will never vote again.
     pub lost: BTreeSet<Id>,
+    /// How each member that is lost, and not yet removed, is known to be.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub proofs: BTreeMap<Id, String>,
+    /// The lost members that uploaded every write that they held.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub uploaded: BTreeSet<Id>,
+    /// Unsupervised members whose ids another cluster has been seen to answer under.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub impostors: BTreeSet<Id>,
+    /// Auth was seen to be on before any snapshot showed that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub auth_on: bool,
     /// A member that has applied this raft index has seen every member that is being removed.
     pub removal_index: u64,
     /// Member ids whose data disagrees with the majority's.
@@ -174,32 +189,6 @@ pub struct Source {
     pub external: bool,
 }
 
-/// Where a generation's data came from, and so what may have been lost.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
-    #[serde(flatten)]
-    pub source: Source,
-    /// The highest revision of the generation before that any backup or report knew.
-    pub highest_known_revision: i64,
-    /// Newer snapshots that were damaged.
-    pub passed_over: Vec<SnapshotName>,
-    /// Why the journal was not replayed to its end.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub journal_damage: Option<String>,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (backup, revision) = (&self.source.backup, self.source.backup.revision());
-        write!(f, "restored from {backup}; any write after revision {revision} is lost")?;
-        if self.highest_known_revision > revision {
-            write!(f, " (the cluster had reached at least {})", self.highest_known_revision)?;
-        }
-        self.passed_over.iter().try_for_each(|damaged| write!(f, "; passed over the damaged {damaged}"))?;
-        self.journal_damage.iter().try_for_each(|damage| write!(f, "; {damage}"))
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RestoreRequest {
     pub id: Id,
@@ -207,6 +196,9 @@ pub struct RestoreRequest {
     pub backup: Backup,
     /// Holds only until the phase is `restoring`.
     pub expires: Timestamp,
+    /// The operator who asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -228,11 +220,17 @@ pub enum EventKind {
 }
 
 impl Versioned for Record {
-    const NEWEST: u32 = 3;
+    const NEWEST: u32 = 4;
 
     /// A reader of format 1 would overlook `replay_to`, and restore the bare snapshot. One of format 2 would take the
-    /// name of ECO's snapshot for damage, and write over the record.
+    /// name of ECO's snapshot for damage, and write over the record. One of format 3 would mix two histories, or
+    /// believe an impostor.
     fn format(&self) -> u32 {
+        if self.ending.as_ref().is_some_and(|ending| ending.cause != Cause::QuorumLost)
+            || self.cluster.as_ref().is_some_and(|cluster| !cluster.impostors.is_empty())
+        {
+            return 4;
+        }
         let origin = self.cluster.iter().filter_map(|cluster| Some(&cluster.origin.as_ref()?.source.backup));
         if self.pending_backups().chain(origin).any(|backup| backup.snapshot.is_ecos()) {
             return 3;
@@ -296,6 +294,10 @@ impl Cluster {
             members,
             joiner: None,
             lost: BTreeSet::new(),
+            proofs: BTreeMap::new(),
+            uploaded: BTreeSet::new(),
+            impostors: BTreeSet::new(),
+            auth_on: false,
             removal_index: 0,
             corrupt: BTreeSet::new(),
             defragmenting: None,
@@ -308,6 +310,22 @@ impl Cluster {
 
     pub fn is_lost(&self, member: &Member) -> bool {
         self.lost.contains(&member.id)
+    }
+
+    pub fn declare_lost(&mut self, id: Id, proof: String) {
+        self.lost.insert(id);
+        self.proofs.entry(id).or_insert(proof);
+    }
+
+    /// Which members are lost, and on what proof, as a clause.
+    pub fn losses(&self) -> String {
+        let mut by_proof: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for member in self.members.iter().filter(|member| self.is_lost(member)) {
+            let proof = self.proofs.get(&member.id).map_or("see the history", String::as_str);
+            by_proof.entry(proof).or_default().push(&member.seat.name);
+        }
+        let groups = by_proof.iter().map(|(proof, names)| format!("{} ({proof})", names.join(", ")));
+        format!("the quorum was gone without {}", groups.collect::<Vec<_>>().join(" and "))
     }
 
     pub fn not_lost(&self) -> impl Iterator<Item = &Member> {

@@ -25,7 +25,28 @@ pub struct Report {
     /// The user that its supervisor's certificate names, where etcd looks at that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+    /// Its disk lacks revisions that are known to be committed, and its etcd has not caught up yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub older_disk: Option<OlderDisk>,
+    /// Given once its member has stopped for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_end: Option<LogEnd>,
     pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OlderDisk {
+    /// The disk held no later one when etcd was last stopped.
+    pub revision: i64,
+    /// etcd is neither running nor being started, so `revision` holds now.
+    pub held_back: bool,
+}
+
+/// The last entry of a member's raft log. Of two logs, raft prefers the greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogEnd {
+    pub term: u64,
+    pub index: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +59,9 @@ pub enum Holding {
         member: Id,
         /// It has stopped for good, and the store has what it held.
         uploaded: bool,
+        /// That upload had every write in its log.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        uploaded_whole: bool,
     },
 }
 
@@ -54,6 +78,13 @@ impl Report {
     pub fn generation(&self) -> Option<Generation> {
         match self.data {
             Holding::Data { generation, .. } => Some(generation),
+            Holding::Nothing | Holding::Unknown => None,
+        }
+    }
+
+    pub fn member(&self) -> Option<Id> {
+        match self.data {
+            Holding::Data { member, .. } => Some(member),
             Holding::Nothing | Holding::Unknown => None,
         }
     }

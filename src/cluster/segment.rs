@@ -123,6 +123,11 @@ impl Tail {
         (generation == self.generation && revision >= self.after).then(|| reach(&self.segments, revision))
     }
 
+    /// How far it leads on from where it begins.
+    pub fn end(&self) -> i64 {
+        reach(&self.segments, self.after)
+    }
+
     /// The highest revision that it knows of, whatever the gaps before it.
     pub fn highest(&self) -> i64 {
         self.segments.last().map_or(0, |segment| segment.last).max(self.resumed_at)

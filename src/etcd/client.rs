@@ -37,6 +37,15 @@ pub struct Status {
 #[error("{0}")]
 pub struct Refused(String);
 
+const TLS_FAILS: &str = "TLS fails";
+
+impl Refused {
+    /// Whether etcd wants another user, which it does only with auth on.
+    pub fn is_for_auth(&self) -> bool {
+        !self.0.starts_with(TLS_FAILS)
+    }
+}
+
 fn explain(status: &tonic::Status) -> anyhow::Error {
     let causes = || std::iter::successors(status.source(), |&cause| cause.source());
     let is_invalid = |cause: &&(dyn Error + 'static)| {
@@ -46,7 +55,7 @@ fn explain(status: &tonic::Status) -> anyhow::Error {
     let of_tls = causes().find(|cause| is_invalid(cause) || cause.to_string().contains("received fatal alert"));
     let message = status.message();
     match of_tls {
-        Some(cause) => Refused(format!("TLS fails: {cause}")).into(),
+        Some(cause) => Refused(format!("{TLS_FAILS}: {cause}")).into(),
         None if status.code() == Code::PermissionDenied || message.contains("user name is empty") => {
             Refused(message.to_owned()).into()
         }
@@ -136,7 +145,8 @@ impl Client {
         let status = self.status().await?;
         let list = within(READ_TIMEOUT, self.etcd.cluster_client().member_list()).await?;
         let members = list.members().iter().map(describe).collect();
-        Ok(MemberList { from: status.member, applied_index: status.probe.applied_index, members, position: None })
+        let Probe { applied_index, revision, .. } = status.probe;
+        Ok(MemberList { from: status.member, applied_index, revision, members, position: None })
     }
 
     /// A member list that holds every change committed before the call.
@@ -174,7 +184,7 @@ impl Client {
                 Change::Promote(id) => cluster.member_promote(id.0).await.map(drop),
                 Change::Remove(id) => cluster.member_remove(id.0).await.map(drop),
                 Change::UpdatePeerUrl(id) => cluster.member_update(id.0, [me.peer_url()]).await.map(drop),
-                Change::MoveLeader(id) => maintenance.move_leader(id.0).await.map(drop),
+                Change::MoveLeader(id) | Change::TakeLeadership(id) => maintenance.move_leader(id.0).await.map(drop),
                 Change::Disarm(Alarm { member, kind }) => {
                     let mut options = AlarmOptions::new();
                     options.with_member(member.0);

@@ -10,12 +10,14 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::Access;
 use tempfile::TempDir;
 
-use crate::cluster::{LocalState, format};
+use crate::cluster::{Generation, LocalState, Reached, format};
 use crate::durable::{self, if_found};
-use crate::plan::{Disk, Files};
+use crate::plan::{Aside, Disk, Files};
 
 const PRIVATE: u32 = 0o700;
 const CERTIFICATES: &str = "tls";
+/// Beside data that was set aside without an upload.
+const REACHED: &str = "reached.json";
 
 #[derive(Clone)]
 pub struct DataDir {
@@ -23,6 +25,8 @@ pub struct DataDir {
     /// The directory itself is what is locked, so that nothing is written to one whose volume is not mounted yet.
     lock: Arc<Mutex<Option<File>>>,
 }
+
+pub type Fingerprint = Vec<(u64, u64, u64, i64, i64)>;
 
 pub fn database_in(data_dir: &Path) -> PathBuf {
     data_dir.join("member/snap/db")
@@ -41,6 +45,13 @@ pub fn copy_member(from: &Path, to: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A note that cannot be read stands for more than anything can replace, so that its data is kept.
+fn reached_in(folder: &Path) -> Option<Reached> {
+    let bytes = if_found(fs::read(folder.join(REACHED))).transpose()?;
+    let read = bytes.ok().and_then(|bytes| format::decode(&bytes).ok());
+    Some(read.unwrap_or(Reached { generation: Generation::ECO, revision: i64::MAX }))
 }
 
 impl DataDir {
@@ -126,7 +137,8 @@ impl DataDir {
             (false, false) => Files::Missing,
             _ => Files::Partial,
         };
-        Ok(Disk { state: self.state()?, files, has_aside: !names_in(self.ours("aside"))?.is_empty() })
+        let aside = names_in(self.ours("aside"))?.iter().map(|folder| reached_in(folder)).collect();
+        Ok(Disk { state: self.state()?, files, aside })
     }
 
     pub fn save(&self, state: &LocalState) -> Result<()> {
@@ -143,11 +155,14 @@ impl DataDir {
             .with_context(|| format!("cannot write to {}", self.root.display()))
     }
 
-    pub fn set_aside(&self, keep: bool) -> Result<()> {
+    pub fn set_aside(&self, aside: Aside) -> Result<()> {
         if self.member().try_exists()? {
             let name = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ").to_string();
-            let folder = self.create(if keep { "kept" } else { "aside" })?.join(name);
+            let folder = self.create(if aside == Aside::Keep { "kept" } else { "aside" })?.join(name);
             durable::create_dir(&folder, PRIVATE)?;
+            if let Aside::WithQuorum(reached) = aside {
+                durable::write(&folder.join(REACHED), &format::encode(&reached)?)?;
+            }
             durable::rename(&self.member(), &folder.join("member"))?;
         }
         self.state()?.map_or(Ok(()), |state| self.save(&LocalState { data: None, ..state }))
@@ -155,6 +170,23 @@ impl DataDir {
 
     pub fn delete_aside(&self) -> Result<()> {
         Ok(if_found(fs::remove_dir_all(self.ours("aside"))).map(drop)?)
+    }
+
+    pub fn keep_aside(&self) -> Result<()> {
+        for entry in if_found(fs::read_dir(self.ours("aside")))?.into_iter().flatten() {
+            let entry = entry?;
+            durable::rename(&entry.path(), &self.create("kept")?.join(entry.file_name()))?;
+        }
+        Ok(())
+    }
+
+    /// Changes whenever etcd's files do.
+    pub fn fingerprint(&self) -> Result<Fingerprint> {
+        let mut files = vec![database_in(&self.root).metadata()?];
+        for entry in fs::read_dir(self.member().join("wal"))? {
+            files.push(entry?.metadata()?);
+        }
+        Ok(files.iter().map(|file| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())).collect())
     }
 
     pub fn certificate_folder(&self) -> PathBuf {

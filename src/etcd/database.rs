@@ -16,9 +16,9 @@ use crate::cluster::Position;
 
 const HISTORY: &[u8] = b"key";
 const LEASES: &[u8] = b"lease";
-const TOMBSTONE: u8 = b't';
+pub(super) const TOMBSTONE: u8 = b't';
 /// The revision, `_`, and the change's place within the revision.
-const HISTORY_KEY: usize = 17;
+pub(super) const HISTORY_KEY: usize = 17;
 
 /// etcd's `mvccpb.KeyValue`.
 #[derive(Clone, PartialEq, Message)]
@@ -67,13 +67,17 @@ pub struct DatabaseFacts {
     /// The revision of the newest key, which is what `etcdutl --bump-revision` adds to.
     pub last_key_revision: i64,
     pub ends_with_a_delete: bool,
+    /// Changes up to this revision may have been removed.
+    pub compacted: i64,
+    /// The last entry of raft's log that it has applied.
+    pub applied_index: u64,
 }
 
 fn number(bytes: &[u8]) -> Result<i64> {
     bytes.first_chunk().copied().map(i64::from_be_bytes).context("it has a number that is cut short")
 }
 
-fn history(tree: &Tree) -> Result<Node> {
+pub(super) fn history(tree: &Tree) -> Result<Node> {
     tree.bucket(HISTORY)?.context("it has no keys bucket")
 }
 
@@ -92,7 +96,7 @@ impl DatabaseFacts {
         DatabaseFacts::of(&Tree::open(File::open(path)?)?)
     }
 
-    fn of(tree: &Tree) -> Result<DatabaseFacts> {
+    pub(super) fn of(tree: &Tree) -> Result<DatabaseFacts> {
         let value = |bucket: &[u8], key: &[u8]| tree.bucket(bucket)?.map_or(Ok(None), |bucket| tree.get(bucket, key));
         let number_at = |bucket: &[u8], key: &[u8]| value(bucket, key)?.map_or(Ok(0), |bytes| number(&bytes));
         let last = tree.last(history(tree)?)?.map(|entry| entry.key);
@@ -103,6 +107,8 @@ impl DatabaseFacts {
         Ok(DatabaseFacts {
             position: Position::new(last_key_revision.max(compacted).max(1), auth_revision, auth_enabled),
             last_key_revision,
+            compacted,
+            applied_index: number_at(b"meta", b"consistent_index")?.cast_unsigned(),
             ends_with_a_delete: last.is_some_and(|key| key.get(HISTORY_KEY) == Some(&TOMBSTONE)),
         })
     }

@@ -8,7 +8,7 @@ use etcd_client::{CompactionOptions, GetOptions, KeyValue, KvClient, LeaseGrantO
 use super::client::{Client, within};
 use crate::plan::access::Range;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 /// For the calls that go through the whole database.
 const LONG_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const KEYS_PER_PAGE: i64 = 100;
@@ -22,7 +22,7 @@ pub struct KeyHash {
 }
 
 /// etcd tells this only in words.
-fn unless_compacted<T>(result: Result<T>) -> Result<Option<T>> {
+pub(super) fn unless_compacted<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.to_string().contains("has been compacted") => Ok(None),
         other => other.map(Some),
@@ -30,7 +30,7 @@ fn unless_compacted<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 impl Client {
-    fn keys(&self) -> KvClient {
+    pub(super) fn keys(&self) -> KvClient {
         self.etcd.kv_client().max_decoding_message_size(usize::MAX)
     }
 

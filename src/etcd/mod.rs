@@ -13,13 +13,15 @@ mod keys;
 mod private;
 mod process;
 mod programs;
+mod sample;
 mod users;
 mod version;
+mod wal;
 mod watch;
 
 pub use client::{Client, Refused};
 pub use compare::compare;
-pub use data_dir::{DataDir, copy_member, database_in};
+pub use data_dir::{DataDir, Fingerprint, copy_member, database_in};
 #[cfg(test)]
 pub use database::KeyValue;
 pub use database::{DatabaseFacts, Event, Extension, Lease, read_history};
@@ -30,6 +32,7 @@ pub use keys::KeyHash;
 pub use private::{PrivateEtcd, Startup};
 pub use process::{Process, bound_to_us};
 pub use programs::Programs;
+pub use sample::Sample;
 pub use users::{NoPasswordUsers, declare_users};
-
+pub use wal::{commit_to_the_end, read_contents};
 pub use watch::{Gap, Watch};

@@ -1,9 +1,5 @@
 //! The metrics of snapshots, the journal and drills.
 
-use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
-
 use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, Result};
 
 use super::metrics::{count, registered};
@@ -12,14 +8,12 @@ use crate::cluster::{Cluster, Verdict, segment};
 use crate::plan::Observation;
 use crate::plan::timeline::Moment;
 
-const MOST_SIGHTINGS: usize = 4096;
-
 pub struct BackupMetrics {
     snapshots: IntGauge,
     newest_snapshot: IntGauge,
     restorable_revision: IntGauge,
     restorable_time: IntGauge,
-    lag: Gauge,
+    pub(super) lag: Gauge,
     active: IntGauge,
     segments: IntCounter,
     bytes: IntCounter,
@@ -27,15 +21,14 @@ pub struct BackupMetrics {
     gaps: IntCounter,
     drill: IntGaugeVec,
     drill_time: IntGauge,
-    /// The revisions that this leader has seen and the store lacks, each with when, oldest first.
-    sightings: Mutex<VecDeque<(i64, Duration)>>,
 }
 
 impl BackupMetrics {
     pub(super) fn new(registry: &Registry) -> Result<BackupMetrics> {
         let gauge = |name, help| registered(registry, IntGauge::new(name, help));
         let counter = |name, help| registered(registry, IntCounter::new(name, help));
-        let lag = Gauge::new("backup_lag_seconds", "On the leader, the age of the oldest write that the store lacks.");
+        let lag =
+            Gauge::new("backup_lag_seconds", "The age of the oldest write that this node has found the store to lack.");
         let drill = Opts::new("drill_result", "1 for the verdict of the generation's last restore drill.");
         Ok(BackupMetrics {
             snapshots: gauge("snapshots", "Snapshots in the store.")?,
@@ -56,7 +49,6 @@ impl BackupMetrics {
             gaps: counter("journal_gaps_total", "Times that the journal had to go on from a new snapshot.")?,
             drill: registered(registry, IntGaugeVec::new(drill, &["result"]))?,
             drill_time: gauge("drill_timestamp_seconds", "When the generation's last restore drill ended, or 0.")?,
-            sightings: Mutex::default(),
         })
     }
 
@@ -70,7 +62,7 @@ impl BackupMetrics {
         }
     }
 
-    pub(super) fn note_turn(&self, seen: &Observation, cluster: &Cluster, leads: bool) {
+    pub(super) fn note_turn(&self, seen: &Observation, cluster: &Cluster) {
         if let Ok(store) = &seen.store {
             let snapshots = store.catalog.of(cluster.generation).map(|snapshot| &snapshot.name);
             self.snapshots.set(count(store.catalog.snapshots.iter()));
@@ -89,12 +81,5 @@ impl BackupMetrics {
                     .set(drill.is_some_and(|it| it.verdict == verdict).into());
             }
         }
-        let mut sightings = self.sightings.lock().unwrap_or_else(PoisonError::into_inner);
-        let own = seen.running.and_then(|member| seen.probes.get(&member)).filter(|_| leads);
-        if sightings.len() < MOST_SIGHTINGS {
-            sightings.extend(own.map(|probe| (probe.revision, seen.uptime)));
-        }
-        sightings.retain(|(revision, _)| leads && *revision > self.restorable_revision.get());
-        self.lag.set(sightings.front().map_or(0.0, |(_, at)| seen.uptime.saturating_sub(*at).as_secs_f64()));
     }
 }

@@ -57,7 +57,7 @@ impl Metrics {
         gauge("database_quota_bytes", "etcd's quota.")?.set(settings.quota);
         let drill_interval = gauge("drill_interval_seconds", "The time between restore drills, or 0.")?;
         drill_interval.set(settings.verify_interval.as_secs().cast_signed());
-        let expected_lag = if settings.journal { 0 } else { settings.snapshot_interval.as_secs() };
+        let expected_lag = if settings.has_journal() { 0 } else { settings.snapshot_interval.as_secs() };
         gauge(
             "backup_expected_lag_seconds",
             "The lag that is normal: 0 with the journal, else the snapshot interval.",
@@ -124,6 +124,7 @@ impl Metrics {
         }
         self.ready.set((in_service && status.state == NodeState::Ok).into());
         self.paused.set(record.is_some_and(|record| record.paused).into());
+        self.backups.lag.set(status.backup_lag_seconds.unwrap_or(0.0));
         self.problems.set(count(status.problems.iter()));
         if let Some(own) = seen.running.and_then(|member| seen.probes.get(&member)) {
             self.database.with_label_values(&["used"]).set(own.database_in_use);
@@ -147,7 +148,7 @@ impl Metrics {
                 .with_label_values(&[label])
                 .set(count(cluster.members.iter().filter(|member| state(member) == label)));
         }
-        self.backups.note_turn(seen, cluster, status.leader);
+        self.backups.note_turn(seen, cluster);
     }
 
     pub fn note_outcome(&self, action: &Action, outcome: &Outcome) {
@@ -163,8 +164,12 @@ impl Metrics {
             _ => {}
         }
         let outcome = match outcome {
-            Outcome::Done | Outcome::Compared(_) | Outcome::Declined(_) => "done",
-            Outcome::Damaged(_) | Outcome::JournalEnds(_) => "damaged",
+            Outcome::Done
+            | Outcome::Compared(_)
+            | Outcome::Declined(_)
+            | Outcome::Built(_)
+            | Outcome::SalvagedInPart => "done",
+            Outcome::Damaged(_) | Outcome::JournalEnds(_) | Outcome::OtherHistory(_) => "damaged",
             Outcome::Failed(_) => "failed",
         };
         self.count_action(action.label(), outcome);

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+use crate::backup::journal::Progress;
 use crate::cluster::{Endpoint, Id, Phase, Report};
 use crate::etcd::Dialer;
 pub use calls::Calls;
@@ -42,6 +43,15 @@ pub struct Status {
     pub version: String,
     /// Trouble that does not hold the node up, such as backups that fail.
     pub problems: Vec<String>,
+    /// The age of the oldest write that this node has found the store to lack. None: it has no member.
+    #[serde(default)]
+    pub backup_lag_seconds: Option<f64>,
+    /// How far this node's recorder has stored the journal, if it writes it.
+    #[serde(default)]
+    pub journal_revision: Option<i64>,
+    /// It leads, and is taking a snapshot or would take one for a lag.
+    #[serde(default)]
+    pub can_mend_backups: bool,
     pub report: Option<Report>,
 }
 
@@ -64,9 +74,11 @@ pub struct Board {
 
 pub struct Server {
     pub board: watch::Receiver<Board>,
+    pub journal: watch::Receiver<Progress>,
     pub metrics: Arc<Metrics>,
     pub dialer: Dialer,
     pub me: Endpoint,
+    pub check_interval: Duration,
     /// A loop that has not turned for this long hangs.
     pub longest_turn: Duration,
 }
@@ -86,7 +98,13 @@ impl Server {
 }
 
 async fn status(State(server): State<Arc<Server>>) -> Json<Status> {
-    Json(server.board.borrow().status.clone())
+    const LONGEST_LOOK: Duration = Duration::from_secs(3);
+    let journal_revision = server.journal.borrow().tail.as_ref().map(|tail| tail.end());
+    let board = server.board.borrow();
+    // A loop that is held up, as by a store that hangs, takes no snapshot.
+    let can_mend_backups =
+        board.status.can_mend_backups && board.turned.elapsed() < server.check_interval + LONGEST_LOOK;
+    Json(Status { journal_revision, can_mend_backups, ..board.status.clone() })
 }
 
 fn verdict(failure: Option<String>) -> (StatusCode, String) {

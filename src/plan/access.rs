@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::situation::Situation;
 use super::{Action, PASS, Rule, StoreView, Task, act};
-use crate::cluster::Record;
+use crate::cluster::{Cluster, Generation, Record};
 
 pub const ROOT: &str = "root";
 pub const RESERVED_PREFIX: &str = "etcd-warden:";
@@ -94,12 +94,28 @@ fn supervisors(now: &Situation) -> BTreeSet<String> {
 }
 
 pub(super) fn for_next_generation(now: &Situation, store: &StoreView, record: &Record) -> Access {
-    let last = record.generation().and_then(|generation| store.catalog.of(generation).next());
+    let was_on = |cluster: &Cluster| {
+        cluster.auth_on || [cluster.generation, cluster.generation.diverged()].iter().any(|it| has_auth_on(store, *it))
+    };
     Access {
         supervisors: supervisors(now),
         can_log_in: now.settings.user.is_some(),
-        was_on: last.is_some_and(|last| last.name.position.auth_is_on()),
+        was_on: record.cluster.as_ref().is_some_and(was_on),
     }
+}
+
+fn has_auth_on(store: &StoreView, generation: Generation) -> bool {
+    store.catalog.of(generation).next().is_some_and(|newest| newest.name.position.auth_is_on())
+}
+
+/// Auth that is turned on by hand may lock this supervisor out, so that no snapshot ever shows it.
+pub(super) fn remember_auth(now: &Situation, store: &StoreView, record: &Record, cluster: &Cluster) -> Rule {
+    let text = match now.seen.auth_on.filter(|_| now.own_member(cluster).is_some()) {
+        Some(true) if !cluster.auth_on && !has_auth_on(store, cluster.generation) => "auth is on",
+        Some(false) if cluster.auth_on => "auth is off",
+        _ => return PASS,
+    };
+    now.swap_members(record, text.to_owned(), |cluster| cluster.auth_on ^= true)
 }
 
 /// The leader looks again whenever anyone has changed a user or a role.

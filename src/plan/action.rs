@@ -6,7 +6,9 @@ use std::fmt;
 use super::access::Access;
 use super::consistency::Hashes;
 use super::{Alarm, EtcdMember, Expiry, Wait};
-use crate::cluster::{Claim, Endpoint, Generation, Id, LocalState, Record, RestoreRequest, Snapshot};
+use crate::cluster::{
+    Cause, Claim, Endpoint, Generation, Id, LocalState, Reached, Record, RestoreRequest, Snapshot, WriteTime,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -28,13 +30,32 @@ pub enum Action {
     /// Ask the member at this endpoint for a change.
     Ask(Endpoint, Change),
     /// Move `member/` out of the way, then note in the local state that there is no data.
-    SetAside {
-        /// The store lacks what it holds, so it is never deleted.
-        keep: bool,
-    },
+    SetAside(Aside),
     DeleteAside,
+    /// Move what was set aside to where only a person deletes it.
+    KeepAside,
     /// Run a task beside the loop, in place of any that is running.
     Begin(Task),
+}
+
+/// What becomes of data that is set aside.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Aside {
+    /// Nothing else is known to hold it, so it is never deleted.
+    Keep,
+    /// The store has it.
+    Stored,
+    /// A quorum has it, and must still have it when it is deleted.
+    WithQuorum(Reached),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Salvage {
+    pub generation: Generation,
+    /// Apply the log to its last entry, and not only as far as it is known to be committed.
+    pub with_tail: bool,
+    /// Why the generation is ending, if it is.
+    pub cause: Option<Cause>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +75,8 @@ pub enum Change {
     /// Give the member this node's peer URL.
     UpdatePeerUrl(Id),
     MoveLeader(Id),
+    /// The same, asked for by the heir, since the leader does not back up.
+    TakeLeadership(Id),
     Disarm(Alarm),
 }
 
@@ -62,7 +85,11 @@ pub enum Task {
     /// Upload a snapshot of our running etcd, then refresh the copy of this record.
     Snapshot(Generation, Box<Record>),
     /// Upload what our stopped etcd's files hold, unless the store has it.
-    Salvage(Generation),
+    Salvage(Salvage),
+    /// Find out whether the generation's backups are a past of what our running etcd holds.
+    CheckHistory(Generation),
+    /// Find out whether this node may write backups.
+    ProbeStore,
     /// Find out whether etcd fails on a private copy of our data too.
     CheckData,
     /// Build the claim's data directory, upload it as the first snapshot, and install it as provisional.
@@ -92,6 +119,12 @@ pub enum Task {
 pub enum Outcome {
     Done,
     Compared(Hashes),
+    /// A generation is built, and this is when the last write in it was made.
+    Built(Option<WriteTime>),
+    /// The data is uploaded, but the generation's backups do not have every write in it.
+    SalvagedInPart,
+    /// Our etcd's data is not the history that the store holds, as this evidence shows.
+    OtherHistory(String),
     /// The snapshot or data that the task read is damaged. Trying again would not help.
     Damaged(String),
     /// The snapshot is sound, and the journal after it can be replayed only this far.
@@ -110,16 +143,25 @@ pub struct JournalEnd {
 
 impl Task {
     pub const SNAPSHOT: &str = "snapshot";
+    pub const CHECK_HISTORY: &str = "check-history";
+    pub const SALVAGE: &str = "salvage";
 
     /// Whether it works on `member/`, so that nothing else may.
     pub fn is_exclusive(&self) -> bool {
         matches!(self, Task::Salvage(_) | Task::CheckData | Task::Build(..))
     }
 
+    /// Whether it can wait while the backups are seen to.
+    pub(super) fn can_give_way(&self) -> bool {
+        matches!(self, Task::Verify(_) | Task::Expire(_) | Task::Drill(_))
+    }
+
     pub fn label(&self) -> &'static str {
         match self {
             Task::Snapshot(..) => Task::SNAPSHOT,
-            Task::Salvage(_) => "salvage",
+            Task::Salvage(_) => Task::SALVAGE,
+            Task::CheckHistory(_) => Task::CHECK_HISTORY,
+            Task::ProbeStore => "probe-store",
             Task::CheckData => "check-data",
             Task::Build(..) => "build",
             Task::Rehearse(..) => "rehearse",
@@ -150,8 +192,10 @@ impl Action {
             Action::Ask(_, Change::Remove(_)) => "remove-member",
             Action::Ask(_, Change::UpdatePeerUrl(_)) => "update-peer-url",
             Action::Ask(_, Change::MoveLeader(_)) => "move-leader",
+            Action::Ask(_, Change::TakeLeadership(_)) => "take-leadership",
             Action::Ask(_, Change::Disarm(_)) => "disarm",
-            Action::SetAside { .. } => "set-aside",
+            Action::SetAside(_) => "set-aside",
+            Action::KeepAside => "keep-aside",
             Action::DeleteAside => "delete-aside",
             Action::Begin(task) => task.label(),
         }
@@ -193,12 +237,18 @@ impl fmt::Display for Action {
             Action::Ask(_, Change::Remove(id)) => write!(f, "asking etcd to remove {id}"),
             Action::Ask(_, Change::UpdatePeerUrl(id)) => write!(f, "telling etcd the new address of {id}"),
             Action::Ask(_, Change::MoveLeader(id)) => write!(f, "handing the leadership to {id}"),
+            Action::Ask(_, Change::TakeLeadership(_)) => {
+                write!(f, "taking the leadership, since the backups lag and this node can write them")
+            }
             Action::Ask(_, Change::Disarm(Alarm { kind, member })) => {
                 write!(f, "lifting the {} alarm of {member}", kind.name())
             }
-            Action::SetAside { keep: false } => write!(f, "setting the old data aside"),
-            Action::SetAside { keep: true } => {
+            Action::SetAside(Aside::Keep) => {
                 write!(f, "setting the old data aside to keep: the store does not have it")
+            }
+            Action::SetAside(_) => write!(f, "setting the old data aside"),
+            Action::KeepAside => {
+                write!(f, "keeping the old data in warden/kept: it may hold writes that the cluster and the store lack")
             }
             Action::DeleteAside => write!(f, "deleting the data that was set aside"),
             Action::Begin(task) => task.fmt(f),
@@ -210,7 +260,11 @@ impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Task::Snapshot(..) => write!(f, "taking a snapshot"),
-            Task::Salvage(generation) => write!(f, "uploading this node's data of generation {}", generation.number),
+            Task::Salvage(Salvage { generation, .. }) => {
+                write!(f, "uploading this node's data of generation {}", generation.number)
+            }
+            Task::CheckHistory(_) => write!(f, "checking that the backups are of this cluster's history"),
+            Task::ProbeStore => write!(f, "trying whether this node can write backups"),
             Task::CheckData => write!(f, "checking the data on a private copy, since etcd keeps failing"),
             Task::Build(claim, ..) => write!(f, "building generation {}", claim.generation.number),
             Task::DeclareUsers { .. } => write!(f, "applying init-acl"),

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::situation::Situation;
-use super::{Action, Fleet, Instance, PASS, Rule, Task, Wait, act, exit, wait};
+use super::{Action, Fleet, Instance, PASS, Rule, Task, Wait, act, exit, salvage, wait};
 use crate::cluster::{Cluster, EventKind, Member, Record, Role};
 
 /// The last run of `auxiliary-gate`.
@@ -74,9 +74,10 @@ pub(super) fn finish(now: &Situation) -> Rule {
     if !now.seen.me.auxiliary || !has_retired || now.data().is_some() || is_needed {
         return PASS;
     }
-    match now.seen.disk.as_ref().is_ok_and(|disk| disk.has_aside) {
-        true if now.seen.quorum.is_some() => act(Action::DeleteAside),
-        true => PASS,
-        false => exit(None),
+    match now.newest_record().and_then(|record| record.cluster.as_ref()) {
+        Some(cluster) if now.seen.disk.as_ref().is_ok_and(|disk| !disk.aside.is_empty()) => {
+            salvage::clear_aside(now, cluster)
+        }
+        _ => exit(None),
     }
 }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::situation::Situation;
-use super::{Action, Change, PASS, Rule, StoreView, Task, act, consistency, retention};
+use super::{Action, Change, PASS, Rule, StoreView, Task, act, consistency, history, lag, retention, source};
 use crate::cluster::{Cluster, Generation, Id, Phase, Record, Role, SegmentName, SnapshotName, Verdict, segment};
 
 /// A snapshot that is brought forward still keeps this distance from the last.
@@ -19,6 +19,8 @@ pub struct Journaling {
     pub member: Id,
     /// The newest snapshot's revision, or 0. What the journal holds up to there no longer matters to planning.
     pub backed_up: i64,
+    /// Changes when a recorder that has stored nothing through a lag is to start afresh.
+    pub attempt: u32,
 }
 
 pub(super) fn journaling(now: &Situation) -> Option<Journaling> {
@@ -28,12 +30,13 @@ pub(super) fn journaling(now: &Situation) -> Option<Journaling> {
     let is_active = now.newest_record().is_some_and(|record| record.phase == Phase::Active);
     let newest = now.seen.store.as_ref().ok().and_then(|store| store.catalog.of(generation).next());
     let backed_up = newest.map_or(0, |snapshot| snapshot.name.position.revision);
-    let is_sound = !now.is_corrupt() && !consistency::is_outvoted(now);
-    (now.settings.journal && now.memory.in_scope && is_active && is_sound).then_some(Journaling {
+    let is_sound = !now.is_corrupt() && !consistency::is_outvoted(now) && history::is_ours(now);
+    (now.settings.has_journal() && now.memory.in_scope && is_active && is_sound).then_some(Journaling {
         generation,
         cluster,
         member,
         backed_up,
+        attempt: now.memory.lag.restarts,
     })
 }
 
@@ -47,7 +50,8 @@ pub(super) fn mark_as_committed(store: &StoreView, record: &Record, cluster: &Cl
 }
 
 pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, cluster: &Cluster) -> Rule {
-    if !now.leads() || now.seen.task.is_some() {
+    let lags = lag::calls_for_a_snapshot(now);
+    if !now.leads() || !history::is_ours(now) || now.seen.task.as_ref().is_some_and(|it| !lags || !it.can_give_way()) {
         return PASS;
     }
     // Only the leader takes snapshots. It gives way once, since the next one's file may be a copy of its own.
@@ -60,13 +64,14 @@ pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, clust
     let is_resting = [Task::SNAPSHOT, Action::COPY_RECORD]
         .iter()
         .any(|label| now.memory.backing_off(label, longest_snapshot_pause).is_some());
-    let snapshot = (is_due(now, store, cluster) && !is_resting)
+    let snapshot = ((lags || is_due(now, store, cluster)) && !is_resting)
         .then(|| consistency::if_stale(now, cluster).or_else(take))
         .flatten();
     if matches!(snapshot, Some(Task::Snapshot(..))) {
         mark_as_committed(store, record, cluster)?;
     }
     let retention = retention::next_task(now, store, record, cluster)
+        .filter(|_| now.seen.task.is_none() && !(lags && snapshot.is_some()))
         .filter(|task| now.memory.backing_off(task.label(), now.settings.snapshot_interval).is_none());
     // They take turns: where a snapshot takes longer than the interval, the next one is always due.
     let tasks = if now.memory.expiry_is_next { [retention, snapshot] } else { [snapshot, retention] };
@@ -90,6 +95,12 @@ fn is_due(now: &Situation, store: &StoreView, cluster: &Cluster) -> bool {
         || is_urgent && none_within(SHORTEST_INTERVAL)
 }
 
+/// The snapshot that a recovery would begin with, unless a drill has shown that it would not bring back the cluster.
+pub(super) fn dependable_base<'a>(now: &Situation, store: &'a StoreView, of: Generation) -> Option<&'a SnapshotName> {
+    let newest = source::newest_sound(now.memory, &store.catalog, of, false)?;
+    Some(&newest.name).filter(|name| !failed_its_drill(store, name))
+}
+
 fn failed_its_drill(store: &StoreView, snapshot: &SnapshotName) -> bool {
     let drill = store.catalog.newest_drill(snapshot.generation);
     drill.is_some_and(|drill| drill.verdict == Verdict::Failed && drill.snapshot_time == snapshot.time)
@@ -107,7 +118,7 @@ fn journal_falls_short(now: &Situation, snapshot: &SnapshotName) -> bool {
             tail.reach(snapshot.generation, from).is_none_or(|reach| reach < tail.highest())
                 || segment::chain(&tail.segments, from).map(replay_time).sum::<Duration>() > LONGEST_REPLAY
         });
-    now.settings.journal && (users_changed || tail_falls_short)
+    now.settings.has_journal() && (users_changed || tail_falls_short)
 }
 
 /// A cautious estimate of what the segment adds to a recovery: its download, and etcd's work on its revisions.

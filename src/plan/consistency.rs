@@ -1,11 +1,12 @@
 //! Members that disagree. The members' hashes decide, and never an alarm: a corrupt leader blames its followers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::memory::ATTEMPTS;
 use super::situation::Situation;
-use super::{Action, Alarm, AlarmKind, Change, PASS, Rule, Task, Wait, act, wait};
+use super::{Action, Alarm, AlarmKind, Change, PASS, Rule, Step, Task, Wait, act, wait};
 use crate::cluster::{Cluster, Id, Record, Role, majority};
 
 /// How long a comparison stands for the members' data.
@@ -67,6 +68,22 @@ fn agreement(now: &Situation) -> Option<Agreement> {
 
 /// The comparison to make before a snapshot or a join, unless the last one still stands.
 pub(super) fn if_stale(now: &Situation, cluster: &Cluster) -> Option<Task> {
+    comparison_due(now, cluster).filter(|_| now.settings.upkeep.corruption_checks)
+}
+
+/// Whether a majority of the voters holds the same data as our member. They are compared even with the checks off.
+pub(super) fn confirm_with_majority(now: &Situation, cluster: &Cluster) -> ControlFlow<Step, bool> {
+    if let Some(task) = comparison_due(now, cluster) {
+        return if now.seen.task.is_none() { act(Action::Begin(task)) } else { PASS }.map_continue(|()| false);
+    }
+    let voters = voters(now);
+    let hash_of = |id: &Id| now.memory.comparison.as_ref()?.hashes.get(id);
+    let own = now.seen.running.and_then(|id| hash_of(&id));
+    let agreeing = voters.iter().filter(|id| Some(**id) == now.seen.running || own.is_some() && hash_of(id) == own);
+    ControlFlow::Continue(agreeing.count() >= majority(voters.len()))
+}
+
+fn comparison_due(now: &Situation, cluster: &Cluster) -> Option<Task> {
     let members = voters(now).into_iter().filter(|id| now.seen.probes.contains_key(id));
     let members: Vec<_> = members.filter_map(|id| Some((id, cluster.member(id)?.seat.endpoint.clone()))).collect();
     let stands = now.memory.comparison.as_ref().zip(agreement(now)).is_some_and(|(last, agreement)| {
@@ -77,7 +94,7 @@ pub(super) fn if_stale(now: &Situation, cluster: &Cluster) -> Option<Task> {
             && members.iter().all(|(id, _)| last.asked.contains(id))
             && !is_worth_repeating
     });
-    (now.settings.upkeep.corruption_checks && !stands && members.len() > 1).then(|| Task::Compare(members, alarms(now)))
+    (!stands && members.len() > 1).then(|| Task::Compare(members, alarms(now)))
 }
 
 /// A newcomer copies the leader. Were that corrupt, the two would then outvote the sound member.

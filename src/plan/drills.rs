@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::situation::Situation;
-use super::{Action, PASS, Rule, StoreView, Task, act};
+use super::{Action, PASS, Rule, StoreView, Task, act, history};
 use crate::cluster::{Cluster, Id, Record, Role, Verdict};
 
 /// A failed drill brings a snapshot forward, and the next one tells soon whether that has helped.
@@ -23,6 +23,9 @@ pub(super) fn hold_when_due(now: &Situation, store: &StoreView, record: &Record,
         && record.restore.is_none()
         && cluster.defragmenting.is_none();
     if !is_due || !is_calm || !now.is_serving() || now.is_leaving() || now.seen.task.is_some() {
+        return PASS;
+    }
+    if !history::is_ours(now) {
         return PASS;
     }
     let task = Task::Drill(cluster.generation);

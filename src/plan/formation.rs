@@ -4,7 +4,9 @@ use super::memory::Condition;
 use super::situation::{Situation, all_reports};
 use super::source::{self, Choice};
 use super::{Fate, Rule, StoreView, Task, Wait, access, wait};
-use crate::cluster::{Claim, Cluster, EventKind, Generation, Member, Origin, OwnData, Phase, Record, Role, Source};
+use crate::cluster::{
+    Cause, Claim, Cluster, EventKind, Generation, Holding, Loss, Member, Origin, OwnData, Phase, Record, Role, Source,
+};
 
 /// More revisions than any cluster can have handed out since it was last heard of.
 const REVISION_GAP: i64 = 1 << 36;
@@ -62,7 +64,7 @@ fn has_stalled(now: &Situation, record: &Record, claim: &Claim) -> bool {
 fn highest_revision(now: &Situation, store: &StoreView, record: &Record, counts: impl Fn(Generation) -> bool) -> i64 {
     let backed_up = store.catalog.snapshots.iter().filter(|snapshot| counts(snapshot.name.generation));
     backed_up
-        .chain(store.catalog.eco.keys().filter(|snapshot| counts(snapshot.name.generation)))
+        .chain(store.catalog.eco.iter().filter(|snapshot| counts(snapshot.name.generation)))
         .map(|snapshot| snapshot.name.position.revision)
         .chain(all_reports(now.seen, store).filter_map(|report| report.revision))
         .chain(now.memory.revision)
@@ -90,21 +92,60 @@ fn stake(now: &Situation, store: &StoreView, record: &Record, source: Option<Sou
     now.swap(record, EventKind::Formation, describe(&claim), |next| next.claim = Some(claim))
 }
 
-fn commit(
-    now: &Situation,
-    store: &StoreView,
-    record: &Record,
-    claim: &Claim,
-    data: &OwnData,
-    Choice { passed_over, journal_damage, .. }: Choice,
-) -> Rule {
+/// Whether every quorum has a member whose whole log is in the store, so that every acknowledged write is.
+fn all_writes_are_uploaded(now: &Situation, cluster: &Cluster) -> bool {
+    let has_uploaded = |member: &Member| {
+        let (generation, id) = (cluster.generation, member.id);
+        let all = Holding::Data { generation, member: id, uploaded: true, uploaded_whole: true };
+        cluster.uploaded.contains(&id) || now.stored_report(&member.seat.name).is_some_and(|it| it.data == all)
+    };
+    !cluster.some_set_has_quorum(|member| !has_uploaded(member))
+}
+
+fn origin(now: &Situation, store: &StoreView, record: &Record, choice: Choice) -> Option<Origin> {
+    let (Choice { passed_over, journal_damage, .. }, source) = (&choice, choice.source.clone()?);
+    let highest_known_revision =
+        highest_revision(now, store, record, |generation| Some(generation) == record.generation());
+    let from = source.backup.snapshot.generation;
+    let diverged = record.generation().map(Generation::diverged).filter(|diverged| *diverged != from);
+    let other_history = diverged.and_then(|it| store.catalog.of(it).next()).map(|snapshot| snapshot.name.clone());
+    let loss = record.cluster.as_ref().map(|ended| {
+        // A disk that has gone back has forgotten writes that it had acknowledged.
+        let disks_are_sound = record.ending.as_ref().is_none_or(|ending| ending.cause == Cause::QuorumLost);
+        let is_newest = passed_over.is_empty() && journal_damage.is_none() && other_history.is_none();
+        match from == ended.generation && highest_known_revision <= source.backup.revision() {
+            false => Loss::Certain,
+            true if disks_are_sound && is_newest && all_writes_are_uploaded(now, ended) => Loss::None,
+            true => Loss::Possible,
+        }
+    });
+    let (ended, cause, by) = match (record.phase, &record.ending, &record.cluster) {
+        (Phase::Restoring, ..) => (Some(now.seen.time), None, record.restore.as_ref().and_then(|it| it.by.clone())),
+        (_, Some(ending), _) => (Some(ending.time), Some(ending.proof.clone()), ending.by.clone()),
+        (_, None, Some(cluster)) => (Some(now.seen.time), Some(cluster.losses()), None),
+        (_, None, None) => (None, None, None),
+    };
+    let Choice { passed_over, journal_damage, .. } = choice;
+    let last_write = now.memory.last_write;
+    Some(Origin {
+        source,
+        highest_known_revision,
+        passed_over,
+        journal_damage,
+        ended,
+        cause,
+        by,
+        last_write,
+        loss,
+        other_history,
+    })
+}
+
+fn commit(now: &Situation, store: &StoreView, record: &Record, claim: &Claim, data: &OwnData, choice: Choice) -> Rule {
     if store.catalog.of(claim.generation).next().is_none() {
         return stake(now, store, record, claim.source.clone());
     }
-    let highest_known_revision =
-        highest_revision(now, store, record, |generation| Some(generation) == record.generation());
-    let origin =
-        claim.source.clone().map(|source| Origin { source, highest_known_revision, passed_over, journal_damage });
+    let origin = origin(now, store, record, choice);
     let how = origin.as_ref().map_or("empty".to_owned(), Origin::to_string);
     let founder = Member { id: data.member, seat: now.seen.me.clone(), role: Role::Voter, boot: Some(now.seen.boot) };
     now.swap(record, EventKind::Formation, format!("generation {} is active, {how}", claim.generation.number), |next| {
@@ -113,6 +154,7 @@ fn commit(
         next.phase = Phase::Active;
         next.claim = None;
         next.restore = None;
+        next.ending = None;
         next.recovery_released = false;
         next.scope.moved_to.clear();
     })

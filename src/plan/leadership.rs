@@ -32,7 +32,11 @@ pub(super) fn place(now: &Situation) -> Rule {
     let fit = cluster.with_role(Role::Voter).filter(is_fit);
     let Some(heir) = fit.min_by_key(|member| (member.seat.auxiliary, member.id)) else { return PASS };
 
-    let gives = now.leads() && now.seen.me.auxiliary && !heir.seat.auxiliary;
+    // An auxiliary that has taken over for the backups' sake keeps the leadership for a while.
+    let gives = now.leads()
+        && now.seen.me.auxiliary
+        && !heir.seat.auxiliary
+        && !now.memory.lag.has_just_taken_over(now.seen.uptime);
     let takes = now.trusted().is_some()
         && now.seen.running == Some(heir.id)
         && now.in_service()

@@ -18,10 +18,19 @@ pub(super) fn record_losses(now: &Situation, record: &Record, cluster: &Cluster)
     let silent = cluster.not_lost().filter(|member| !now.seen.probes.contains_key(&member.id));
     let proven = silent
         .filter_map(|member| Some((member, own_proof(now, cluster, member).or_else(|| cloud_proof(now, member))?)));
-    let (ids, texts): (Vec<_>, Vec<_>) = proven
-        .map(|(member, proof)| (member.id, format!("{} ({}) is lost: {proof}", member.seat.name, member.id)))
-        .unzip();
-    if ids.is_empty() { PASS } else { now.swap_members(record, texts.join("; "), |cluster| cluster.lost.extend(ids)) }
+    let proven: Vec<(&Member, String)> = proven.collect();
+    if proven.is_empty() {
+        return PASS;
+    }
+    let texts: Vec<_> =
+        proven.iter().map(|(it, proof)| format!("{} ({}) is lost: {proof}", it.seat.name, it.id)).collect();
+    now.swap_members(record, texts.join("; "), |next| {
+        for (member, proof) in proven {
+            next.declare_lost(member.id, proof);
+            let own = now.data().filter(|data| data.member == member.id && data.uploaded_whole);
+            next.uploaded.extend(own.map(|data| data.member));
+        }
+    })
 }
 
 /// A learner that this run has asked for has no data yet, and that is no loss.

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::memory::Condition;
 use super::situation::Situation;
 use super::{
-    Action, Change, EtcdMember, Listing, MemberList, PASS, Rule, Wait, act, consistency, defrag, versions, wait,
+    Action, Change, EtcdMember, Listing, MemberList, PASS, Rule, Wait, act, consistency, defrag, salvage, versions,
+    wait,
 };
 use crate::cluster::{Cluster, EventKind, Id, Joiner, Member, Record, Role, Seat, majority};
 
@@ -90,6 +91,9 @@ fn update(cluster: &mut Cluster, list: &MemberList, absence_counts: impl Fn(&Mem
         }
         _ => true,
     });
+    let is_member = |id: &Id| cluster.members.iter().any(|member| member.id == *id);
+    cluster.proofs.retain(|id, _| is_member(id));
+    cluster.uploaded.retain(is_member);
     changes
 }
 
@@ -385,11 +389,8 @@ impl Membership<'_> {
             Ok(fleet) => fleet.desired.min(MAX_VOTERS).max(self.voters().count()),
             Err(error) => return wait(Wait::Cloud(error.clone())),
         };
-        if self.now.is_serving()
-            && healthy >= majority(desired)
-            && self.now.seen.disk.as_ref().is_ok_and(|disk| disk.has_aside)
-        {
-            return act(Action::DeleteAside);
+        if self.now.is_serving() && healthy >= majority(desired) {
+            salvage::clear_aside(self.now, self.cluster)?;
         }
         if let Some(member) =
             self.cluster.members.iter().find(|member| member.role != Role::Voter).filter(|_| healthy >= desired)

@@ -8,9 +8,16 @@ use jiff::Timestamp;
 use super::auxiliary::GateAnswer;
 use super::consistency::Comparison;
 use super::defrag::Defragmented;
+use super::history::{self, History};
+use super::lag::Lag;
+use super::older_disks::Older;
+use super::retention::StoreClock;
+use super::salvage::{self, Salvaged};
 use super::situation::{Situation, Standing, age};
-use super::{Action, Change, Fate, JournalEnd, Observation, Outcome, Settings, Step, Task};
-use crate::cluster::{Generation, Holding, Id, LocalState, Phase, Record, Rehearsal, Role, Snapshot, SnapshotName};
+use super::{Action, Audit, Change, Fate, JournalEnd, Observation, Outcome, Settings, Step, Task};
+use crate::cluster::{
+    Generation, Holding, Id, LocalState, Phase, Position, Record, Rehearsal, Role, Snapshot, SnapshotName, WriteTime,
+};
 
 /// A longer gap between two observations means that we were frozen or blind, and shows nothing about others.
 const LONGEST_GAP: Duration = Duration::from_secs(20);
@@ -21,7 +28,6 @@ pub(super) const ATTEMPTS: u32 = 3;
 /// etcdutl shows no progress, so a running task counts as progress until it has run for this long.
 const LONGEST_WORK: Duration = Duration::from_secs(30 * 60);
 const ETCD: &str = "etcd";
-const SALVAGE: &str = "salvage";
 
 /// Something whose duration matters. Its timer restarts whenever an observation does not show it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +62,10 @@ pub(super) enum Condition {
     WantsDefrag,
     /// It has the turn, and is out of service.
     Draining,
+    /// The backups lag more than usual under this leader.
+    Lagging(Id),
+    /// They also stand still, at this position.
+    Stuck(Id, Option<Position>),
 }
 
 #[derive(Clone, Debug)]
@@ -95,7 +105,7 @@ pub struct Memory {
     /// The verdict on our data since etcd last failed: Some(None) is sound.
     pub(super) data_damage: Option<Option<String>>,
     /// The store has had what `member/` holds since etcd last ran.
-    pub(super) salvaged: bool,
+    pub(super) salvaged: Option<Salvaged>,
     /// Why nothing can be had from `member/`.
     pub(super) unsalvageable: Option<String>,
     pub(super) rehearsal: Option<Rehearsal>,
@@ -117,13 +127,33 @@ pub struct Memory {
     /// When this node last had the leadership moved.
     pub(super) moved_leader: Option<Duration>,
     pub(super) gate: Option<GateAnswer>,
+    pub(super) lag: Lag,
+    pub(super) history: History,
+    pub(super) older: Option<Older>,
+    /// The unsupervised members under whose ids another cluster has been seen to answer.
+    pub(super) impostors: BTreeSet<Id>,
+    pub(super) store_clock: StoreClock,
+    /// When the last write in the generation that this node has built was made.
+    pub(super) last_write: Option<WriteTime>,
     stopping: bool,
 }
 
 impl Memory {
+    /// Whether the next look should ask the leader's supervisor how far the journal has come.
+    pub fn wants_leaders_word(&self, uptime: Duration, settings: &Settings) -> bool {
+        self.lag.wants_leaders_word(uptime, settings)
+    }
+
+    pub fn audit(&self, uptime: Duration, journalled: Option<i64>, is_glance: bool, settings: &Settings) -> Audit {
+        self.lag.audit(uptime, journalled, is_glance, settings)
+    }
+
+    /// `seen` must have been through `screen`.
     pub fn note_observation(&mut self, seen: &Observation, settings: &Settings) {
         let situation = Situation::new(seen, self, settings);
-        let conditions = conditions(&situation);
+        let (lag, older, gone_back) =
+            (Lag::after(&situation), Older::after(&situation), history::has_gone_back(&situation));
+        let conditions = [conditions(&situation), lag.conditions(&situation)].concat();
         let record = situation.trusted().filter(|record| self.record.as_ref() != Some(record)).cloned();
         let (in_scope, in_doubt) = match situation.standing {
             Standing::Trusted(..) => (true, false),
@@ -153,11 +183,14 @@ impl Memory {
         }
         (self.uptime, self.in_scope, self.in_doubt) = (seen.uptime, in_scope, in_doubt);
         self.record = record.or(self.record.take());
+        (self.lag, self.older) = (lag, older);
+        self.store_clock.note(seen);
+        gone_back.into_iter().for_each(|history| self.note_history(history));
         self.held_ids.extend(held);
         self.last_data = last_data.or(self.last_data);
         // A volume may have been mounted over the data that these verdicts are about.
         if seen.disk.is_ok() && std::mem::replace(&mut self.holding, held) != held {
-            (self.salvaged, self.data_damage, self.unsalvageable) = (false, None, None);
+            (self.salvaged, self.data_damage, self.unsalvageable) = (None, None, None);
         }
         self.revision = revision.or(self.revision);
         for member in corrupt {
@@ -182,14 +215,31 @@ impl Memory {
         self.stopping = seen.stopping;
     }
 
+    fn note_history(&mut self, found: History) {
+        match (&self.history, &found) {
+            (History::Other(_), _) => return,
+            // The members may have agreed before ours went wrong.
+            (_, History::Other(_)) => self.comparison = None,
+            _ => {}
+        }
+        self.history = found;
+    }
+
     /// Takes note of how an action ended; for `Begin`, of how its task did.
     pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
         match (action, outcome) {
             (Action::Ask(_, Change::Disarm(_)), _) => self.comparison.iter_mut().for_each(|last| last.alarms = None),
             (Action::Ask(_, Change::MoveLeader(_)), _) => self.damaged_pages = self.damaged_pages.and(Some(true)),
             (Action::Begin(Task::Snapshot(..)), Outcome::Done) => {
-                (self.expiry_is_next, self.damaged_pages) = (true, None)
+                (self.expiry_is_next, self.damaged_pages) = (true, None);
+                let is_stuck = self.timers.keys().any(|condition| matches!(condition, Condition::Stuck(..)));
+                self.lag.note_snapshot(self.uptime, is_stuck);
             }
+            (_, Outcome::OtherHistory(evidence)) => self.note_history(History::Other(evidence.clone())),
+            (Action::Begin(Task::CheckHistory(_)), Outcome::Done) => self.note_history(History::Ours),
+            (Action::Begin(Task::ProbeStore), Outcome::Done) => self.lag.note_probe(self.uptime),
+            (Action::Ask(_, Change::TakeLeadership(_)), Outcome::Done) => self.lag.note_take_over(self.uptime),
+            (_, Outcome::Built(last_write)) => self.last_write = *last_write,
             (Action::Begin(Task::Snapshot(..)), Outcome::Damaged(damage)) => {
                 self.damaged_pages.get_or_insert(false);
                 return self.note_failure(action, damage);
@@ -203,22 +253,27 @@ impl Memory {
             Outcome::Failed(error) => return self.note_failure(action, error),
             Outcome::Damaged(why) | Outcome::Declined(why) => Some(why.clone()),
             Outcome::JournalEnds(end) => Some(end.to_string()),
-            Outcome::Done | Outcome::Compared(_) => None,
+            Outcome::Done
+            | Outcome::Compared(_)
+            | Outcome::Built(_)
+            | Outcome::SalvagedInPart
+            | Outcome::OtherHistory(_) => None,
         };
         self.failures.remove(action.label());
         match (action, damage) {
             (Action::StartEtcd(_), _) => {
-                (self.salvaged, self.rescued, self.data_damage, self.unsalvageable) = (false, false, None, None);
-                self.failures.remove(SALVAGE);
+                (self.salvaged, self.rescued, self.data_damage, self.unsalvageable) = (None, false, None, None);
+                self.failures.remove(Task::SALVAGE);
                 self.timers.remove(&Condition::EtcdUp);
-                (self.comparison, self.damaged_pages) = (None, None);
+                (self.comparison, self.damaged_pages, self.history) = (None, None, History::Unchecked);
             }
-            (Action::SetAside { .. }, _) => self.failures.clear(),
+            (Action::SetAside(_), _) => self.failures.clear(),
             (Action::Ask(_, Change::MoveLeader(_)), _) => self.moved_leader = Some(self.uptime),
             (Action::Begin(Task::Gate), refusal) => self.gate = Some(GateAnswer { at: self.uptime, refusal }),
             (Action::Begin(Task::Snapshot(..)), _) => self.rescued = !self.timers.contains_key(&Condition::EtcdUp),
-            (Action::Begin(Task::Salvage(_)), damage) => {
-                (self.salvaged, self.unsalvageable) = (damage.is_none(), damage)
+            (Action::Begin(Task::Salvage(task)), damage) => {
+                let done = Salvaged { with_tail: task.with_tail, is_whole: *outcome == Outcome::Done };
+                (self.salvaged, self.unsalvageable) = (damage.is_none().then_some(done), damage)
             }
             (Action::Begin(task @ Task::DeclareUsers { .. }), _) => self.declared = Some(task.clone()),
             (Action::Begin(Task::Compare(members, alarms)), _) => {
@@ -288,7 +343,7 @@ impl Memory {
 
     /// A survivor whose upload fails still has the data, so recovery waits for it.
     fn is_retrying_upload(&self) -> bool {
-        self.failures.contains_key(SALVAGE) && !self.timers.contains_key(&Condition::Working)
+        self.failures.contains_key(Task::SALVAGE) && !self.timers.contains_key(&Condition::Working)
     }
 
     fn count_failure(&mut self, label: &'static str, error: &str) {
@@ -350,7 +405,8 @@ fn conditions(now: &Situation) -> Vec<Condition> {
     let is_awaited = |task: &Task| {
         matches!(task, Task::Salvage(_)) || task.is_exclusive() && now.memory.failures_of(task.label()) < ATTEMPTS
     };
-    conditions.extend(seen.task.as_ref().is_some_and(is_awaited).then_some(Condition::Working));
+    let is_working = seen.task.as_ref().is_some_and(is_awaited) || salvage::awaits_its_turn(now);
+    conditions.extend(is_working.then_some(Condition::Working));
     if let Ok(fleet) = &seen.fleet {
         conditions.extend(fleet.instance(&seen.me.name).is_none().then_some(Condition::Unlisted));
         let forgotten = fleet.fates.iter().filter(|(_, fate)| **fate == Fate::Forgotten);

@@ -13,38 +13,45 @@ mod defrag;
 mod drills;
 mod eco;
 mod formation;
+mod history;
+mod impostors;
+mod lag;
 mod leadership;
 mod lifecycle;
 mod loss;
 mod membership;
 mod memory;
 mod observation;
+mod older_disks;
 pub mod operator;
 mod own_data;
 pub mod prefix;
 mod recovery;
 mod repair;
 mod retention;
+mod salvage;
 mod situation;
 mod source;
 pub mod timeline;
 pub mod versions;
 mod wait;
 
-pub use action::{Action, Change, JournalEnd, Launch, Outcome, Step, Task};
+pub use action::{Action, Aside, Change, JournalEnd, Launch, Outcome, Salvage, Step, Task};
 pub use auxiliary::has_retired;
 pub use backups::Journaling;
 pub use defrag::Window;
 pub use eco::eco_instance;
+pub use history::Relation;
+pub use lag::{Audit, Backlog, allowance};
 pub use lifecycle::Request;
 pub use membership::MAX_VOTERS;
 pub use memory::Memory;
 pub use observation::{
-    Alarm, AlarmKind, Disk, EtcdMember, Fact, Fate, Files, Fleet, ForeignData, Hook, Instance, Lifecycle, Listing,
-    MemberList, Notices, Observation, Probe, Settings, StoreView, Stored, Strangers, Upkeep,
+    Alarm, AlarmKind, Contents, Disk, EtcdMember, Fact, Fate, Files, Fleet, ForeignData, Hook, Instance, Lifecycle,
+    Listing, MemberList, Notices, Observation, Probe, Settings, StoreView, Stored, Strangers, Upkeep,
 };
 pub use retention::{Expiry, Keep};
-pub use source::journal_to_observe;
+pub use source::{journal_to_audit, journal_to_observe};
 pub use wait::Wait;
 
 use std::ops::ControlFlow;
@@ -80,13 +87,25 @@ pub struct Decision {
     pub requests: Vec<Request>,
     /// The journal to write whenever our etcd leads.
     pub journal: Option<Journaling>,
+    pub backlog: Backlog,
+}
+
+impl Decision {
+    /// Whether the next look can wait for `check-interval`.
+    pub fn is_restful(&self) -> bool {
+        // A lag is answered within seconds. One that outlasts the allowance may last for days.
+        matches!(&self.step, Step::Wait(reason) if reason.is_restful())
+            && !self.publish
+            && self.requests.is_empty()
+            && (!self.backlog.is_unusual || self.backlog.is_behind)
+    }
 }
 
 /// Decides one step. `memory` must have taken note of this observation.
 pub fn plan(seen: &Observation, memory: &Memory, settings: &Settings) -> Decision {
     let situation = Situation::new(seen, memory, settings);
     let step = rules(&situation).break_value().unwrap_or(Step::Wait(Wait::Healthy));
-    let report = situation.report(memory.reason(&step));
+    let report = situation.report(&step);
     let foreign = situation.data().is_some() && situation.held.is_none();
     let publish = situation.may_write() && !foreign && situation.stored_report(&report.name) != Some(&report);
     let requests = lifecycle::requests(&situation, &step);
@@ -97,6 +116,7 @@ pub fn plan(seen: &Observation, memory: &Memory, settings: &Settings) -> Decisio
         in_service: situation.in_service(),
         requests,
         journal: backups::journaling(&situation),
+        backlog: lag::backlog(&situation),
     }
 }
 
@@ -128,6 +148,7 @@ fn rules(now: &Situation) -> Rule {
     own_data::look_after(now)?;
     auxiliary::finish(now)?;
     leadership::place(now)?;
+    history::check(now)?;
     match &now.standing {
         Standing::Unknown(reason) | Standing::OutOfScope(reason) => wait(reason.clone()),
         Standing::Doubted(store) => {
@@ -147,9 +168,13 @@ fn follow(now: &Situation, store: &StoreView, record: &Record) -> Rule {
     if record.phase != Phase::Active {
         return recovery::rebuild(now, store, record, cluster);
     }
+    impostors::record_them(now, record, cluster)?;
+    access::remember_auth(now, store, record, cluster)?;
     access::keep_declared(now, record)?;
     consistency::check(now, record, cluster)?;
+    history::answer(now, record, cluster)?;
     backups::keep_up(now, store, record, cluster)?;
+    lag::take_over(now, cluster)?;
     drills::hold_when_due(now, store, record, cluster)?;
     membership::copy_from_etcd(now, record, cluster)?;
     recovery::answer_operator(now, store, record, cluster)?;
@@ -159,6 +184,7 @@ fn follow(now: &Situation, store: &StoreView, record: &Record) -> Rule {
     }
     if record.paused {
         consistency::report_split(now)?;
+        history::report(now)?;
         return wait(Wait::Paused);
     }
     let Some(quorum) = &now.seen.quorum else { return recovery::without_quorum(now, record, cluster) };
@@ -166,5 +192,7 @@ fn follow(now: &Situation, store: &StoreView, record: &Record) -> Rule {
     auxiliary::retire_when_due(now, record, cluster)?;
     membership::maintain(now, record, cluster, quorum)?;
     alarms::report(now)?;
+    history::report(now)?;
+    lag::report(now)?;
     auxiliary::report(now, record, cluster)
 }

@@ -1,16 +1,18 @@
 //! All that the planner knows of the world.
 //!
-//! The order of reading is part of the safety argument: reports, then backups, then the record, then etcd. So a
-//! record is at least as new as any report or backup, and a member list at least as new as the record.
+//! The order of reading is part of the safety argument: reports, then backups, then the record, then the journal,
+//! then etcd. So a record is at least as new as any report or snapshot, and a member list at least as new as all of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::{Keep, Task, Window};
-use crate::cluster::{Catalog, Endpoint, Id, LocalState, Position, Record, Report, Scope, Seat, Tail, Version};
+use crate::cluster::{
+    Catalog, Endpoint, Id, LocalState, LogEnd, Position, Reached, Record, Report, Scope, Seat, Tail, Version,
+};
 
 /// A fact, or why it is unknown. Absence is a known fact, and lives inside `T`.
 pub type Fact<T> = Result<T, String>;
@@ -22,7 +24,8 @@ pub struct Settings {
     pub snapshot_interval: Duration,
     pub snapshot_ttl: Duration,
     pub keep: Keep,
-    pub journal: bool,
+    /// Zero: no journal.
+    pub journal_interval: Duration,
     /// Zero: no drills.
     pub verify_interval: Duration,
     pub recovery_wait: Duration,
@@ -41,6 +44,12 @@ pub struct Settings {
     pub joins: bool,
     pub auxiliary_threshold: usize,
     pub has_auxiliary_gate: bool,
+}
+
+impl Settings {
+    pub fn has_journal(&self) -> bool {
+        !self.journal_interval.is_zero()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -71,7 +80,14 @@ pub struct Observation {
     pub external: Option<Fact<Catalog>>,
     /// The end of the journal: as the leader writes it, or as listed for `journal_to_observe`. None: neither.
     pub tail: Option<Fact<Arc<Tail>>>,
+    /// The running generation's journal after its newest snapshot, if this look has listed it. It was listed before
+    /// etcd was asked.
+    pub audit: Option<Fact<Arc<Tail>>>,
+    /// The leader's supervisor says that it is taking a snapshot, or would take one for a lag.
+    pub leader_can_mend: bool,
     pub disk: Fact<Disk>,
+    /// What `member/` holds, if it is whole and readable and our etcd is stopped.
+    pub contents: Option<Contents>,
     pub strangers: Strangers,
     /// The member id that our etcd child runs as.
     pub running: Option<Id>,
@@ -82,8 +98,26 @@ pub struct Observation {
     pub quorum: Option<MemberList>,
     /// Without a quorum: the list as far as our own etcd has applied it.
     pub applied: Option<MemberList>,
+    /// The members under whose ids another cluster answers. `Memory::screen` has taken them out of the above.
+    pub impostors: BTreeSet<Id>,
+    /// Whether our etcd has auth on, if it has shown that.
+    pub auth_on: Option<bool>,
     /// What the other supervisors that answer say on `/status`, by name.
     pub live: BTreeMap<String, Report>,
+}
+
+/// A stopped member's files.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Contents {
+    pub cluster: Id,
+    pub member: Id,
+    /// The database has applied this revision.
+    pub applied_revision: i64,
+    /// Its whole log cannot lead beyond this one.
+    pub highest_revision: i64,
+    pub log_end: LogEnd,
+    /// The log goes on after the last entry that the member knew to be committed.
+    pub has_tail: bool,
 }
 
 /// What there is to adopt.
@@ -206,6 +240,8 @@ pub struct StoreView {
     pub reports: BTreeMap<String, Report>,
     pub catalog: Catalog,
     pub record: Stored,
+    /// When a report or a backup was last written, by the store's own clock.
+    pub last_written: Option<Timestamp>,
     /// The newest generation's copy of the record, unless it is garbled. Read only when `needs_evidence`.
     pub record_copy: Option<Record>,
     /// Whether `history/` or `journal/` has entries. Read only when `needs_evidence`.
@@ -248,8 +284,8 @@ impl Stored {
 pub struct Disk {
     pub state: Option<LocalState>,
     pub files: Files,
-    /// There is data set aside that may go once it is no longer needed.
-    pub has_aside: bool,
+    /// The data that is set aside to go once it is no longer needed. None: the store has that one.
+    pub aside: Vec<Option<Reached>>,
 }
 
 /// What `member/` holds.
@@ -311,6 +347,7 @@ pub struct MemberList {
     pub from: Id,
     /// What that member had applied just before.
     pub applied_index: u64,
+    pub revision: i64,
     pub members: Vec<EtcdMember>,
     /// None if etcd did not tell.
     pub position: Option<Position>,

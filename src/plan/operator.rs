@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use crate::cluster::{Cluster, Event, EventKind, Id, Phase, Record, RestoreRequest, Role, Scope};
+use crate::cluster::{Cause, Cluster, Ending, Event, EventKind, Id, Phase, Record, RestoreRequest, Role, Scope};
 
 /// Who gives a command, and when.
 pub struct Operator {
@@ -93,7 +93,7 @@ impl Operator {
             // The generation has ended already, so all that is left to choose is the next one's source.
             _ => (next.phase, next.claim) = (Phase::Restoring, None),
         }
-        next.restore = Some(request);
+        next.restore = Some(RestoreRequest { by: Some(self.name.clone()), ..request });
         Ok(next)
     }
 
@@ -131,9 +131,10 @@ impl Operator {
                 ));
             }
             texts.push(format!("{name} ({}) is declared gone", member.id));
-            cluster.lost.insert(member.id);
+            cluster.declare_lost(member.id, format!("declared gone by {}", self.name));
         }
-        let recovers = !cluster.quorum_possible();
+        let awaits_release = record.ending.is_some() && record.phase == Phase::Active && command.move_to.is_none();
+        let recovers = !cluster.quorum_possible() || awaits_release;
         if !recovers && (command.gone.is_empty() || command.move_to.is_some()) {
             let left: Vec<&str> = cluster.not_lost().map(|member| member.seat.name.as_str()).collect();
             return Err(format!(
@@ -144,6 +145,10 @@ impl Operator {
         texts.extend(command.move_to.iter().map(|scope| format!("the deployment moves to {scope}")));
         texts.extend(recovers.then(|| "recovery is released".to_owned()));
         let mut next = self.next(record, texts.join("; "));
+        if recovers && record.phase == Phase::Active {
+            let found = Ending { time: self.time, cause: Cause::QuorumLost, proof: cluster.losses(), by: None };
+            next.ending = Some(Ending { by: Some(self.name.clone()), ..next.ending.unwrap_or(found) });
+        }
         next.cluster = Some(cluster);
         next.recovery_released = recovers;
         next.scope = command.move_to.clone().unwrap_or(next.scope);

@@ -4,8 +4,9 @@
 
 use super::membership::other_scheme;
 use super::memory::ATTEMPTS;
+use super::salvage::{self, TailUse};
 use super::situation::{Situation, Standing};
-use super::{Action, Disk, Files, Launch, PASS, Rule, Task, Wait, act, exit, versions, wait};
+use super::{Action, Aside, Disk, Files, Launch, PASS, Rule, Task, Wait, act, exit, older_disks, versions, wait};
 use crate::cluster::{LocalState, OwnData, Phase, Record, Role};
 
 pub(super) fn look_after(now: &Situation) -> Rule {
@@ -27,7 +28,7 @@ pub(super) fn look_after(now: &Situation) -> Rule {
         Some(data) if may_run(now, record) => keep_running(now, disk, record, data),
         Some(data) => wind_up(now, disk, record, data),
         // Setting aside was cut short, or a directory was put back by hand.
-        None if disk.files != Files::Missing => act(Action::SetAside { keep: true }),
+        None if disk.files != Files::Missing => act(Action::SetAside(Aside::Keep)),
         None => PASS,
     }?;
     remember(now, state, record)
@@ -90,6 +91,7 @@ fn refuse_foreign_data(now: &Situation, disk: &Disk) -> Rule {
         ));
     };
     let Some(data) = state.data.as_ref().filter(|data| !data.provisional) else { return PASS };
+    refuse_replaced_files(now, data)?;
     if let Some(minor) = data.etcd_minor.filter(|minor| *minor > now.settings.etcd.minor + 1) {
         return exit(Some(format!(
             "the data in etcd.data-dir was last run by etcd 3.{minor}, which etcd 3.{} cannot follow; install 3.{minor} again",
@@ -110,6 +112,17 @@ fn refuse_foreign_data(now: &Situation, disk: &Disk) -> Rule {
         )));
     }
     PASS
+}
+
+fn refuse_replaced_files(now: &Situation, data: &OwnData) -> Rule {
+    if now.seen.contents.is_none_or(|found| (found.cluster, found.member) == (data.cluster, data.member)) {
+        return PASS;
+    }
+    exit(Some(
+        "member/ in etcd.data-dir has been replaced, as by `etcdutl snapshot restore`, and was neither started nor \
+         touched; to restore a snapshot, move member/ away, start etcd-warden, and run `etcd-warden restore --file`"
+            .to_owned(),
+    ))
 }
 
 fn remember(now: &Situation, state: &LocalState, record: &Record) -> Rule {
@@ -137,12 +150,14 @@ fn settle_provisional(now: &Situation, record: &Record, data: &OwnData) -> Rule 
     if record.claim.as_ref().is_some_and(|claim| claim.generation == data.generation) {
         return PASS;
     }
-    act(Action::SetAside { keep: false })
+    act(Action::SetAside(Aside::Stored))
 }
 
 fn keep_running(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -> Rule {
-    if now.seen.running.is_some() {
-        return PASS;
+    match (now.seen.running, older_disks::holds_back(now)) {
+        (Some(_), true) => return act(Action::StopEtcd),
+        (Some(_), false) | (None, true) => return PASS,
+        (None, false) => {}
     }
     if let Some(reason) = versions::bars_starting(now, data).filter(|_| disk.files == Files::Whole) {
         return wait(reason);
@@ -196,27 +211,42 @@ fn wind_up(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -> Rul
         };
     };
     bar(now, record, data)?;
-    if now.memory.salvaged && !data.uploaded {
-        return now.save(record, Some(OwnData { uploaded: true, ..data.clone() }));
+    let tail = salvage::tail_use(now, record, data);
+    match (now.memory.salvaged.filter(|_| !data.uploaded), &tail) {
+        (Some(done), _) if done.with_tail || tail == TailUse::Leave => {
+            let has_all = done.with_tail || now.seen.contents.is_some_and(|contents| !contents.has_tail);
+            return now.save(
+                record,
+                Some(OwnData { uploaded: true, uploaded_whole: done.is_whole && has_all, ..data.clone() }),
+            );
+        }
+        (Some(_), TailUse::After(better)) => return wait(Wait::Survivors(better.clone())),
+        _ => {}
     }
     let current = record.generation() == Some(data.generation);
-    let quorum_has_it = current && record.phase == Phase::Active && now.seen.quorum.is_some();
-    let unsaved = !data.uploaded && !quorum_has_it && disk.files != Files::Missing;
+    // `Memory::screen` has made sure that this quorum is not behind our data.
+    let quorum = now.seen.quorum.as_ref().filter(|_| current && record.phase == Phase::Active);
+    let needs_a_copy = !data.uploaded && disk.files != Files::Missing;
     let still_counts = record.cluster.as_ref().filter(|_| current).is_some_and(|cluster| {
         cluster.not_lost().any(|member| member.id == data.member && now.answers_for(cluster, member))
     });
     // A member's data may be the newest there is: only damage, or an operator's word that it is gone, ends the attempts.
-    let salvage = Task::Salvage(data.generation);
+    let salvage = Task::Salvage(salvage::task(Some(record), data, tail == TailUse::Apply));
     let keeps_trying =
         still_counts || now.seen.notices.disk_is_doomed() || now.memory.failures_of(salvage.label()) < ATTEMPTS;
-    if unsaved && !now.is_corrupt() && now.memory.unsalvageable.is_none() && keeps_trying {
+    if needs_a_copy && quorum.is_none() && !now.is_corrupt() && now.memory.unsalvageable.is_none() && keeps_trying {
         return now.begin(salvage);
     }
     // The record hears of the loss first, while the reason is still at hand.
     if still_counts || record.paused && current {
         return PASS;
     }
-    act(Action::SetAside { keep: unsaved || now.is_corrupt() })
+    act(Action::SetAside(match quorum {
+        _ if now.is_corrupt() => Aside::Keep,
+        _ if !needs_a_copy => Aside::Stored,
+        Some(list) => salvage::with_quorum(now, data, list.revision),
+        None => Aside::Keep,
+    }))
 }
 
 fn bar(now: &Situation, record: &Record, data: &OwnData) -> Rule {
@@ -248,17 +278,20 @@ pub(super) fn shut_down(now: &Situation) -> Rule {
     let Some(data) = now.data().filter(|data| !data.provisional && !data.uploaded && now.has_whole_data()) else {
         return exit(None);
     };
+    refuse_replaced_files(now, data)?;
     let others_have_it =
         now.seen.quorum.is_some() && now.newest_record().and_then(Record::generation) == Some(data.generation);
-    if others_have_it || now.is_corrupt() || now.memory.salvaged {
+    if others_have_it || now.is_corrupt() || now.memory.salvaged.is_some() {
         return exit(None);
     }
     if let Some(damage) = &now.memory.unsalvageable {
         return not_uploaded(damage);
     }
-    let salvage = Task::Salvage(data.generation);
+    if let Some(task @ Task::Salvage(_)) = &now.seen.task {
+        return wait(Wait::Busy(task.clone()));
+    }
+    let salvage = Task::Salvage(salvage::task(now.newest_record(), data, false));
     match &now.standing {
-        _ if now.seen.task.as_ref() == Some(&salvage) => wait(Wait::Busy(salvage)),
         _ if now.memory.failures_of(salvage.label()) >= ATTEMPTS => {
             not_uploaded(now.memory.last_error(salvage.label()).unwrap_or_default())
         }

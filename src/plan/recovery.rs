@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::situation::Situation;
-use super::{Action, PASS, Rule, StoreView, Task, Wait, access, act, backups, formation, wait};
-use crate::cluster::{Cluster, EventKind, Holding, Member, Phase, Record, Report, Role};
+use super::{Action, PASS, Rule, StoreView, Task, Wait, access, act, backups, formation, impostors, older_disks, wait};
+use crate::cluster::{Cause, Cluster, Ending, EventKind, Holding, Member, Phase, Record, Report, Role};
 
 /// Every start and every change of leader passes through a moment without a quorum, which calls for no operator.
 const USUAL_ELECTION: Duration = Duration::from_secs(5);
@@ -19,6 +19,8 @@ pub(super) fn without_quorum(now: &Situation, record: &Record, cluster: &Cluster
     // A node that serves knows better than the record, which it is about to correct.
     if cluster.quorum_possible() || now.seen.live.values().any(|report| report.serving) {
         give_up_own_vote(now, record, cluster)?;
+        older_disks::answer(now, record, cluster)?;
+        impostors::report(now, cluster)?;
         // Without data, etcd is not tried again until there is a quorum, so that is what the node waits for.
         if let Some(failure) = now.memory.etcd_failure().filter(|_| now.seen.running.is_none() && now.has_whole_data())
         {
@@ -29,18 +31,40 @@ pub(super) fn without_quorum(now: &Situation, record: &Record, cluster: &Cluster
         }
         return wait(Wait::NoQuorum { silent: names(cluster.not_lost().filter(|member| !answers(member))) });
     }
-    let unsupervised = names(cluster.not_lost().filter(|member| member.boot.is_none() && member.role == Role::Voter));
-    if !unsupervised.is_empty() {
-        return wait(Wait::Unsupervised(unsupervised));
+    wait_for_unsupervised(cluster)?;
+    end(now, record, Cause::QuorumLost, cluster.losses())
+}
+
+fn unsupervised_voters(cluster: &Cluster) -> Vec<String> {
+    names(cluster.not_lost().filter(|member| member.boot.is_none() && member.role == Role::Voter))
+}
+
+pub(super) fn has_unsupervised_voters(cluster: &Cluster) -> bool {
+    !unsupervised_voters(cluster).is_empty()
+}
+
+pub(super) fn wait_for_unsupervised(cluster: &Cluster) -> Rule {
+    if has_unsupervised_voters(cluster) { wait(Wait::Unsupervised(unsupervised_voters(cluster))) } else { PASS }
+}
+
+/// Begins a recovery. Members that still run then stop for good, as they do for a restore.
+pub(super) fn end(now: &Situation, record: &Record, cause: Cause, proof: String) -> Rule {
+    if record.paused {
+        return PASS;
     }
-    if now.settings.manual_recovery && !record.recovery_released {
-        return wait(Wait::Release);
+    let is_held = now.settings.manual_recovery && !record.recovery_released;
+    // The operator's command sees a lost quorum by itself, and the other causes only once they are in the record.
+    if is_held && (cause == Cause::QuorumLost || record.ending.is_some()) {
+        return wait(Wait::Release { since: proof });
     }
-    let lost = names(cluster.members.iter().filter(|member| cluster.is_lost(member))).join(", ");
-    let text = format!("recovering: generation {} has no quorum without {lost}", cluster.generation.number);
+    let (number, verb) = (record.generation_number(), if is_held { "a recovery is needed" } else { "recovering" });
+    let text = format!("{verb}: generation {number} ends, since {proof}");
+    let by = record.ending.as_ref().and_then(|ending| ending.by.clone());
     now.swap(record, EventKind::Recovery, text, |next| {
-        next.phase = Phase::Recovering;
-        next.restore = None;
+        next.ending = Some(Ending { time: now.seen.time, cause, proof, by });
+        if !is_held {
+            (next.phase, next.restore) = (Phase::Recovering, None);
+        }
     })
 }
 
@@ -101,7 +125,7 @@ pub(super) fn rebuild(now: &Situation, store: &StoreView, record: &Record, clust
 }
 
 /// The nodes that may hold newer data than the store, and have not been quiet for `recovery.wait`.
-fn awaited_survivors(now: &Situation, cluster: &Cluster) -> Vec<String> {
+pub(super) fn awaited_survivors(now: &Situation, cluster: &Cluster) -> Vec<String> {
     let uploaded = |report: &Report| match report.data {
         Holding::Data { generation, uploaded, .. } if generation == cluster.generation => Some(uploaded),
         _ => None,

@@ -140,6 +140,7 @@ pub(super) fn first_record(now: &Situation, store: &StoreView) -> Result<Record,
         paused: false,
         recovery_released: false,
         restore: None,
+        ending: None,
         dismissed: BTreeSet::new(),
         event: now.event(EventKind::Formation, String::new()),
     })

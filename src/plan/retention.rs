@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::memory::Condition;
 use super::situation::Situation;
-use super::{StoreView, Task};
+use super::{Observation, StoreView, Task};
 use crate::cluster::{Catalog, Cluster, DrillName, Generation, Record, Snapshot};
 
 /// The generation's newest sound snapshots that are kept whatever their age.
@@ -32,7 +32,31 @@ pub struct Expiry {
     pub reports: Vec<String>,
 }
 
+/// The store's clock, as a second opinion on ours: a time that it has shown, and our uptime when we saw that.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct StoreClock(Option<(Timestamp, Duration)>);
+
+impl StoreClock {
+    /// The store's clock shows at least this by now.
+    fn at(self, uptime: Duration) -> Option<Timestamp> {
+        self.0.and_then(|(time, seen_at)| time.checked_add(uptime.saturating_sub(seen_at)).ok())
+    }
+
+    pub fn note(&mut self, seen: &Observation) {
+        let written = seen.store.as_ref().ok().and_then(|store| store.last_written);
+        if let Some(time) = written.filter(|time| Some(*time) > self.at(seen.uptime)) {
+            self.0 = Some((time, seen.uptime));
+        }
+    }
+}
+
+/// A snapshot is old only if its writer's clock and the store's both say so.
+fn time_of(snapshot: &Snapshot) -> Timestamp {
+    snapshot.name.time.max(snapshot.stored)
+}
+
 struct Ages<'a> {
+    /// The earlier of our time and the store's.
     now: Timestamp,
     ttl: Duration,
     catalog: &'a Catalog,
@@ -48,9 +72,9 @@ impl<'a> Ages<'a> {
     /// An earlier generation's last state is what undoes a restore, however long ago its snapshot was taken.
     fn undoes(&self, snapshot: &Snapshot) -> bool {
         let generation = snapshot.name.generation;
-        generation != self.current
-            && !self.has_expired(self.formed)
-            && self.catalog.of(generation).next() == Some(snapshot)
+        let is_long_ago =
+            self.has_expired(self.formed) && self.catalog.of(self.current).any(|it| self.has_expired(time_of(it)));
+        generation != self.current && !is_long_ago && self.catalog.of(generation).next() == Some(snapshot)
     }
 
     /// For each generation that served within the ttl, the snapshot from which its oldest such moment is replayed.
@@ -61,9 +85,9 @@ impl<'a> Ages<'a> {
                 break;
             }
             let snapshots = self.catalog.of(*generation);
-            anchors.extend(snapshots.clone().find(|it| self.has_expired(it.name.time) && is_sound(it)));
+            anchors.extend(snapshots.clone().find(|it| self.has_expired(time_of(it)) && is_sound(it)));
             // Its predecessor had ended by the time of any of its snapshots.
-            ended = snapshots.map(|snapshot| snapshot.name.time).chain(ended).chain([self.formed]).min();
+            ended = snapshots.map(time_of).chain(ended).min().or(Some(self.formed));
         }
         anchors
     }
@@ -88,13 +112,14 @@ pub(super) fn next_task(now: &Situation, store: &StoreView, record: &Record, clu
         return None;
     }
     let (catalog, settings, current) = (&store.catalog, now.settings, cluster.generation);
-    let ages = Ages { now: now.seen.time, ttl: settings.snapshot_ttl, catalog, current, formed: cluster.formed };
+    let time = now.seen.time.min(now.memory.store_clock.at(now.seen.uptime)?);
+    let ages = Ages { now: time, ttl: settings.snapshot_ttl, catalog, current, formed: cluster.formed };
     let is_sound = |snapshot: &Snapshot| !now.memory.is_damaged(snapshot, false);
     let mut needed: Vec<&Snapshot> = catalog.of(current).filter(|it| is_sound(it)).take(ALWAYS_KEPT).collect();
     let has_backup = !needed.is_empty();
-    needed.extend(if settings.journal { ages.anchors(is_sound) } else { Vec::new() });
+    needed.extend(if settings.has_journal() { ages.anchors(is_sound) } else { Vec::new() });
     let (bases, old): (Vec<&Snapshot>, Vec<&Snapshot>) = catalog.snapshots.iter().partition(|snapshot| {
-        !has_backup || needed.contains(snapshot) || !ages.has_expired(snapshot.name.time) || ages.undoes(snapshot)
+        !has_backup || needed.contains(snapshot) || !ages.has_expired(time_of(snapshot)) || ages.undoes(snapshot)
     });
     let served = old.iter().copied().filter(|it| catalog.committed.contains(&it.name.generation) && is_sound(it));
     let spared = thinned(served, settings.keep);
@@ -105,7 +130,7 @@ pub(super) fn next_task(now: &Situation, store: &StoreView, record: &Record, clu
         (*generation, own.map(|snapshot| snapshot.name.position.revision).min().unwrap_or(i64::MAX))
     };
     // With the journal off, what an earlier one has left goes along with the snapshots.
-    let trims = has_backup && (settings.journal || !snapshots.is_empty());
+    let trims = has_backup && (settings.has_journal() || !snapshots.is_empty());
     let floors = catalog.committed.range(..=current).filter(|_| trims).map(floor);
     let journal: BTreeMap<Generation, i64> =
         floors.filter(|(generation, floor)| now.memory.trimmed.get(generation) < Some(floor)).collect();
@@ -136,7 +161,7 @@ mod tests {
         let time: Timestamp = format!("2026-{time}:00Z").parse().unwrap();
         let position = Position::new(time.as_second(), 1, false);
         let name = SnapshotName::new(Generation { number, id: Id(1) }, position, time, "a");
-        Snapshot { name, size: 1, tag: String::new() }
+        Snapshot { name, size: 1, tag: String::new(), stored: time }
     }
 
     #[test]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::memory::Condition;
 use super::{
-    Action, Alarm, Files, Listing, Memory, Observation, Probe, Rule, Settings, StoreView, Task, Wait, act, adoption,
-    eco, wait,
+    Action, Alarm, Files, Listing, Memory, Observation, Probe, Rule, Settings, Step, StoreView, Task, Wait, act,
+    adoption, eco, wait,
 };
 use crate::cluster::{
     Cluster, Event, EventKind, Holding, Id, LocalState, Member, OwnData, Phase, Record, Report, Role,
@@ -235,10 +235,13 @@ impl<'a> Situation<'a> {
         }
     }
 
-    pub fn report(&self, reason: String) -> Report {
+    pub fn report(&self, step: &Step) -> Report {
+        let held_back = self.seen.running.is_none() && !matches!(step, Step::Act(Action::StartEtcd(_)));
+        let has_retired = self.data().is_some_and(|data| data.retired.is_some());
         let data = match (self.data(), &self.seen.disk) {
             (Some(data), _) if !data.provisional => {
-                Holding::Data { generation: data.generation, member: data.member, uploaded: data.uploaded }
+                let OwnData { generation, member, uploaded, uploaded_whole, .. } = *data;
+                Holding::Data { generation, member, uploaded, uploaded_whole }
             }
             _ if adoption::overlooked(self).is_some() => Holding::Unknown,
             (_, Ok(disk))
@@ -260,7 +263,9 @@ impl<'a> Situation<'a> {
             progress: self.memory.progress,
             rehearsal: self.memory.rehearsal.clone(),
             user: self.settings.user.clone(),
-            reason,
+            older_disk: self.memory.older.map(|older| older.report(held_back)),
+            log_end: self.seen.contents.filter(|_| has_retired).map(|contents| contents.log_end),
+            reason: self.memory.reason(step),
         }
     }
 }

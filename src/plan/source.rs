@@ -2,7 +2,7 @@
 
 use super::situation::Situation;
 use super::{Memory, StoreView, Wait};
-use crate::cluster::{Backup, Catalog, Generation, Phase, Record, Snapshot, SnapshotName, Source};
+use crate::cluster::{Backup, Catalog, Cause, Generation, Phase, Record, Snapshot, SnapshotName, Source};
 
 #[derive(Default)]
 pub(super) struct Choice {
@@ -13,7 +13,12 @@ pub(super) struct Choice {
     pub journal_damage: Option<String>,
 }
 
-fn newest_sound<'a>(memory: &Memory, catalog: &'a Catalog, of: Generation, external: bool) -> Option<&'a Snapshot> {
+pub(super) fn newest_sound<'a>(
+    memory: &Memory,
+    catalog: &'a Catalog,
+    of: Generation,
+    external: bool,
+) -> Option<&'a Snapshot> {
     catalog.of(of).find(|snapshot| !memory.is_damaged(snapshot, external))
 }
 
@@ -34,6 +39,12 @@ pub fn journal_to_observe<'a>(
     snapshot.map(|snapshot| &snapshot.name)
 }
 
+/// The snapshot after which an audit lists this generation's journal. One that has ended is not audited.
+pub fn journal_to_audit<'a>(store: &'a StoreView, of: Generation, memory: &Memory) -> Option<&'a SnapshotName> {
+    let has_ended = store.record.valid().is_some_and(|it| it.generation() == Some(of) && it.phase != Phase::Active);
+    newest_sound(memory, &store.catalog, of, false).filter(|_| !has_ended).map(|snapshot| &snapshot.name)
+}
+
 /// `claimed` is what this node is building from already.
 pub(super) fn choose(
     now: &Situation,
@@ -51,6 +62,17 @@ pub(super) fn choose(
         let choice = first(now, store)?;
         return Ok(Choice { source: stays.cloned().or(choice.source), ..choice });
     };
+    // What the cluster served last is what its clients know. No journal leads on from that.
+    if record.ending.as_ref().is_some_and(|ending| ending.cause == Cause::OtherHistory)
+        && let Some(served) = newest_sound(now.memory, &store.catalog, generation.diverged(), false)
+    {
+        let newer = store.catalog.of(generation.diverged()).take_while(|snapshot| *snapshot != served);
+        return Ok(Choice {
+            source: Some(Source { backup: served.name.clone().into(), external: false }),
+            passed_over: newer.map(|snapshot| snapshot.name.clone()).collect(),
+            journal_damage: None,
+        });
+    }
     // An earlier generation is a history that was left behind, perhaps on purpose. Only an operator goes back to it.
     newest(now, &store.catalog, generation, false).unwrap_or_else(|| {
         let number = generation.number;
@@ -93,7 +115,7 @@ pub(super) fn first(now: &Situation, store: &StoreView) -> Result<Choice, Wait> 
 }
 
 fn newest_of_eco(now: &Situation, catalog: &Catalog, external: bool) -> Option<Choice> {
-    let newest_first = || catalog.eco.keys().rev();
+    let newest_first = || catalog.eco.iter().rev();
     let sound = newest_first().find(|snapshot| !now.memory.is_damaged(snapshot, external))?;
     Some(Choice {
         source: Some(Source { backup: sound.name.clone().into(), external }),

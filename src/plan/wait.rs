@@ -1,6 +1,7 @@
 //! Why a node does nothing. Where an operator could end the wait, the reason says how.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::Task;
 use crate::cluster::Scope;
@@ -31,7 +32,11 @@ pub enum Wait {
     Election,
     NoQuorum { silent: Vec<String> },
     Unsupervised(Vec<String>),
-    Release,
+    Release { since: String },
+    OlderDisk,
+    OtherHistory(String),
+    Impostors(Vec<String>),
+    BackupsBehind { allowance: Duration },
     NotListed,
     Left,
     OtherChange { of: String },
@@ -75,7 +80,11 @@ impl Wait {
             Wait::Election => "awaiting-election",
             Wait::NoQuorum { .. } => "no-quorum",
             Wait::Unsupervised(_) => "unsupervised-voters",
-            Wait::Release => "awaiting-operator",
+            Wait::Release { .. } => "awaiting-operator",
+            Wait::OlderDisk => "older-disk",
+            Wait::OtherHistory(_) => "other-history",
+            Wait::Impostors(_) => "other-cluster",
+            Wait::BackupsBehind { .. } => "backups-behind",
             Wait::NotListed => "not-listed",
             Wait::Left => "left",
             Wait::OtherChange { .. } => "awaiting-turn",
@@ -107,6 +116,7 @@ impl Wait {
                 | Wait::PeerScheme { .. }
                 | Wait::QuotaFull { .. }
                 | Wait::Disagreement
+                | Wait::BackupsBehind { .. }
         )
     }
 }
@@ -165,7 +175,7 @@ impl fmt::Display for Wait {
             ),
             Wait::VotersToStop(nodes) => write!(
                 f,
-                "restoring: waiting for {} to stop; for a host that is gone for good, run `etcd-warden recover --gone NAME`",
+                "the generation is ending: waiting for {} to stop; for a host that is gone for good, run `etcd-warden recover --gone NAME`",
                 nodes.join(", ")
             ),
             Wait::Election => write!(f, "waiting for etcd to elect a leader"),
@@ -180,9 +190,27 @@ impl fmt::Display for Wait {
                 "the quorum is lost, but {} cannot be stopped from here; stop it, then run `etcd-warden recover --gone NAME`",
                 members.join(", ")
             ),
-            Wait::Release => {
-                write!(f, "the quorum is lost for good, and recovery.mode is manual: run `etcd-warden recover`")
-            }
+            Wait::Release { since } => write!(f, "{since}, and recovery.mode is manual: run `etcd-warden recover`"),
+            Wait::OlderDisk => write!(
+                f,
+                "not starting etcd yet: this disk is older than the store, and must not make a quorum with others that are"
+            ),
+            Wait::OtherHistory(evidence) => write!(
+                f,
+                "writing no backups, since the store holds another history than this member ({evidence}); the cluster \
+                 goes on as a new generation once most voters agree, all are supervised, and nothing is paused"
+            ),
+            Wait::Impostors(members) => write!(
+                f,
+                "another cluster, which lacks our data, answers under the ids of {}; stop them, then run \
+                 `etcd-warden recover --gone NAME` for each",
+                members.join(", ")
+            ),
+            Wait::BackupsBehind { allowance } => write!(
+                f,
+                "the backups are behind: the store lacks writes that are more than {}s old",
+                allowance.as_secs()
+            ),
             Wait::NotListed => write!(f, "waiting for the cloud to list this instance as running in its group"),
             Wait::Left => write!(f, "this node has left the cluster"),
             Wait::OtherChange { of } => write!(f, "waiting for the membership change of {of} to finish"),

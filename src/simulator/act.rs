@@ -1,12 +1,12 @@
 //! What each action does to the world.
 
-use super::host::Host;
+use super::host::{Host, SetAside};
 use super::node::Supervisor;
 use super::store::Write;
 use super::tasks::Job;
 use super::world::{Late, World};
 use crate::cluster::{Endpoint, LocalState};
-use crate::plan::{Action, Change, Outcome};
+use crate::plan::{Action, Aside, Change, Outcome};
 
 impl World {
     /// None: a task has begun, and its outcome comes later.
@@ -21,6 +21,7 @@ impl World {
             Action::StartEtcd(launch) => self.reach_disk(h).map(|()| {
                 self.hosts[h].started_blind = node.seen.store.is_err()
                     || self.store.versions.last().is_none_or(|newest| newest.tag != node.record_tag);
+                self.hosts[h].started_knowing = self.knowledge_at_start(h, node, launch.generation);
                 self.start_etcd(h, launch);
                 node.etcd_exit = self.hosts[h].etcd.is_none().then(|| "failed to start".to_owned());
             }),
@@ -29,16 +30,17 @@ impl World {
                 Ok(())
             }
             Action::Ask(endpoint, change) => self.ask(h, endpoint, change),
-            Action::SetAside { keep } => {
+            Action::SetAside(aside) => {
                 if let Some(data) = self.hosts[h].volume.member.filter(|_| node.seen.quorum.is_some()) {
                     self.rafts[data.raft].handed_over |= 1 << data.peer;
                 }
-                self.set_aside(h, *keep)
+                self.set_aside(h, *aside)
             }
             Action::DeleteAside => self.reach_disk(h).map(|()| {
-                self.check_deletion(h);
-                self.hosts[h].volume.aside = None;
+                self.check_deletion(h, node.observed_at);
+                self.hosts[h].volume.aside.clear();
             }),
+            Action::KeepAside => self.reach_disk(h).map(|()| self.hosts[h].volume.aside.clear()),
             Action::Begin(task) => {
                 node.job = Some(Job::new(task.clone(), self.after(10..1000), node.observed_at));
                 return None;
@@ -77,11 +79,13 @@ impl World {
         Ok(())
     }
 
-    fn set_aside(&mut self, h: usize, keep: bool) -> Result<(), &'static str> {
+    fn set_aside(&mut self, h: usize, aside: Aside) -> Result<(), &'static str> {
         self.reach_disk(h)?;
         let volume = &mut self.hosts[h].volume;
-        if let Some(data) = volume.replace_member(None).filter(|_| !keep) {
-            volume.aside = Some((self.now, data));
+        if let Some(data) = volume.replace_member(None).filter(|_| aside != Aside::Keep) {
+            let note = if let Aside::WithQuorum(reached) = aside { Some(reached) } else { None };
+            let revision = self.rafts[data.raft].view(data.peer).revision;
+            volume.aside.push(SetAside { at: self.now, data, revision, note });
         }
         if self.chance(self.rates.crash * 5) {
             self.trouble(h, self.now);

@@ -61,17 +61,22 @@ impl World {
     }
 
     fn elect(&mut self, r: usize) {
-        if self.rafts[r].leader.take().is_some() {
+        if let Some(deposed) = self.rafts[r].leader.take() {
+            let (term, writes) = (self.rafts[r].term, self.rng.usize(1..4));
+            let has_it_all = self.rafts[r].peers[deposed].logged + 1 == self.rafts[r].log.len();
+            self.rafts[r].peers[deposed].uncommitted =
+                (has_it_all && self.chance(self.rates.lag)).then_some((term, writes));
             note!(self, "etcd: generation {} has no leader", self.rafts[r].generation.number);
             self.stirred = self.now;
         }
         let raft = &self.rafts[r];
         let winners: Vec<_> = each(self.running(r)).filter(|p| raft.wins(*p, self.hearers(r, *p))).collect();
         let Some(winner) = self.rng.choice(winners) else { return };
-        if raft.peers[winner].logged + 1 < raft.log.len() {
-            return self.fail("G2: a leader lacks committed entries".to_owned());
+        if raft.peers[winner].logged + 1 < raft.log.len() && !self.fork(r, winner) {
+            return;
         }
-        let followers = self.hearers(r, winner) & raft.view(winner).members;
+        let followers = self.hearers(r, winner) & self.rafts[r].view(winner).members;
+        self.rafts[r].term += 1;
         self.rafts[r].catch_up(followers);
         self.rafts[r].leader = Some(winner);
         self.stirred = self.now;
@@ -179,6 +184,7 @@ impl World {
         MemberList {
             from: self.id(data),
             applied_index: raft.peers[data.peer].applied as u64,
+            revision: view.revision,
             members: each(view.members).map(member).collect(),
             position: Some(raft.position(data.peer)),
         }
@@ -188,7 +194,7 @@ impl World {
     pub fn proposer(&self, from: usize, endpoint: &Endpoint, change: &Change) -> Option<Data> {
         let data = self.etcd_at(from, endpoint)?;
         let leader = self.leader_of(data)?;
-        let needs_leader = matches!(change, Change::Promote(_) | Change::MoveLeader(_));
+        let needs_leader = matches!(change, Change::Promote(_) | Change::MoveLeader(_) | Change::TakeLeadership(_));
         (has(self.rafts[data.raft].view(data.peer).voters, data.peer) && (!needs_leader || leader == data.peer))
             .then_some(data)
     }
@@ -230,10 +236,10 @@ impl World {
                 raft.peers[p].address = address;
             }
             Change::Disarm(_) => unreachable!("the model has no alarms"),
-            Change::MoveLeader(id) => {
+            Change::MoveLeader(id) | Change::TakeLeadership(id) => {
                 let heir = Some(find(id)?).filter(|p| has(followers & next.voters, *p)).ok_or("bad transferee")?;
                 raft.catch_up(1 << heir);
-                raft.leader = Some(heir);
+                (raft.leader, raft.term) = (Some(heir), raft.term + 1);
                 return Ok(());
             }
         }

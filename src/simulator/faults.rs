@@ -20,6 +20,9 @@ enum Fault {
     KillEtcd,
     Partition,
     NoStore,
+    NoBackups,
+    HangRecorder,
+    Impostor,
     NoCloud,
     NoDisk,
     Overlook,
@@ -35,17 +38,43 @@ enum Fault {
     StoreOutage,
     DamageSnapshot,
     Tamper,
+    RollBack,
     Command,
 }
 
 use Fault::*;
 
 /// These may strike several hosts at once. Some come twice, as they are what leads to recoveries.
-const ON_HOSTS: [Fault; 24] = [
-    Crash, Reboot, Stop, LateMount, Readdress, Freeze, FreezeEtcd, KillEtcd, Partition, Partition, NoStore, NoCloud,
-    NoDisk, Overlook, Skew, Wipe, Wipe, WipeFiles, LoseLog, Corrupt, Terminate, Terminate, Replace, Banish,
+const ON_HOSTS: [Fault; 27] = [
+    Crash,
+    Reboot,
+    Stop,
+    LateMount,
+    Readdress,
+    Freeze,
+    FreezeEtcd,
+    KillEtcd,
+    Partition,
+    Partition,
+    NoStore,
+    NoCloud,
+    NoDisk,
+    Overlook,
+    Skew,
+    Wipe,
+    Wipe,
+    WipeFiles,
+    LoseLog,
+    Corrupt,
+    Terminate,
+    Terminate,
+    Replace,
+    Banish,
+    NoBackups,
+    HangRecorder,
+    Impostor,
 ];
-const ON_ALL: [Fault; 7] = [Scale, StoreOutage, DamageSnapshot, Tamper, Command, Command, Command];
+const ON_ALL: [Fault; 8] = [RollBack, Scale, StoreOutage, DamageSnapshot, Tamper, Command, Command, Command];
 
 /// Chances in a thousand.
 #[derive(Default)]
@@ -103,10 +132,11 @@ impl World {
                 note!(self, "FAULT the store is down until {until}");
                 self.store.down_until = until;
             }
-            DamageSnapshot if self.settings.journal && self.rng.bool() => self.damage_segment(),
+            DamageSnapshot if self.settings.has_journal() && self.rng.bool() => self.damage_segment(),
             DamageSnapshot => (0..self.rng.u8(1..=2)).for_each(|_| self.damage_snapshot()),
             Tamper => self.tamper(),
             Command => self.command(),
+            RollBack => self.roll_back(victims, until),
             _ => {
                 let count = if self.chance(600) { 1 } else { self.rng.usize(1..=victims.len().max(1)) };
                 victims.into_iter().take(count).for_each(|h| self.strike(h, fault, until));
@@ -139,6 +169,12 @@ impl World {
             KillEtcd if host.etcd.is_some() => self.etcd_exits(h, "killed"),
             Partition => (host.side, host.until.partitioned) = (self.rng.usize(1..4), until),
             NoStore => host.until.no_store = until,
+            NoBackups => host.until.no_backups = until,
+            HangRecorder => host.until.recorder_hung = until,
+            Impostor => {
+                host.until.impostor = until;
+                self.kill(h, until);
+            }
             NoCloud => host.until.no_cloud = until,
             NoDisk => host.until.no_disk = until,
             Overlook if self.cloud.aws => {

@@ -1,8 +1,9 @@
 //! A machine, its disk, and what is wrong with it for now.
 
+use super::histories::Image;
 use super::node::Supervisor;
 use super::world::{Millis, World};
-use crate::cluster::{Endpoint, LocalState, Ports, Seat};
+use crate::cluster::{Endpoint, LocalState, Ports, Reached, Seat};
 use crate::plan::{Disk, Files};
 
 /// One member's data: indexes into the world's rafts, and that raft's peers.
@@ -18,8 +19,16 @@ pub struct Volume {
     pub member: Option<Data>,
     pub partial: bool,
     pub corrupt: bool,
-    /// When data that may be deleted was last set aside.
-    pub aside: Option<(Millis, Data)>,
+    /// The data that may be deleted.
+    pub aside: Vec<SetAside>,
+}
+
+#[derive(Clone, Copy)]
+pub struct SetAside {
+    pub at: Millis,
+    pub data: Data,
+    pub revision: i64,
+    pub note: Option<Reached>,
 }
 
 impl Volume {
@@ -29,7 +38,7 @@ impl Volume {
             Some(_) if self.partial => Files::Partial,
             Some(_) => Files::Whole,
         };
-        Disk { state: self.state.clone(), files, has_aside: self.aside.is_some() }
+        Disk { state: self.state.clone(), files, aside: self.aside.iter().map(|aside| aside.note).collect() }
     }
 
     pub fn usable(&self) -> Option<Data> {
@@ -55,6 +64,12 @@ pub struct Until {
     pub frozen: Millis,
     pub etcd_frozen: Millis,
     pub no_store: Millis,
+    /// It can read the store and write the record, but no backup.
+    pub no_backups: Millis,
+    /// Its recorder stores nothing, and reports no error.
+    pub recorder_hung: Millis,
+    /// Another cluster answers at its address, under its member's ids.
+    pub impostor: Millis,
     pub no_cloud: Millis,
     pub no_disk: Millis,
     pub partitioned: Millis,
@@ -74,6 +89,9 @@ pub struct Host {
     pub etcd: Option<Etcd>,
     /// Its etcd was started without a sight of the newest record.
     pub started_blind: bool,
+    /// The store's highest revision when its etcd was started, if the node could see that, and hear the other nodes.
+    pub started_knowing: Option<i64>,
+    pub image: Option<Image>,
     pub starts_at: Millis,
     pub died_at: Option<Millis>,
     pub excluded: bool,

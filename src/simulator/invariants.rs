@@ -4,10 +4,11 @@
 
 use std::collections::BTreeSet;
 
-use super::host::Data;
+use super::histories::Branch;
+use super::host::{Data, SetAside};
 use super::raft::{Peers, Raft, each, has};
 use super::world::{Millis, World};
-use crate::cluster::{Cluster, EventKind, Generation, Id, Phase, Record, Role, SnapshotName};
+use crate::cluster::{Cause, Cluster, EventKind, Generation, Id, Loss, Phase, Record, Role, SnapshotName};
 use crate::plan::Wait;
 
 #[derive(Default)]
@@ -33,7 +34,9 @@ pub struct Tampering {
 
 impl World {
     pub fn raft_of(&self, generation: Generation) -> Option<usize> {
-        self.rafts.iter().position(|raft| raft.generation == generation)
+        self.rafts.iter().position(|raft| {
+            [raft.generation, raft.generation.diverged(), raft.generation.rolled_back()].contains(&generation)
+        })
     }
 
     pub fn is_open(&self, r: usize) -> bool {
@@ -62,6 +65,7 @@ impl World {
         let known = self.hosts[h].volume.state.as_ref().and_then(|state| state.data.as_ref()).is_some();
         if known
             && !raft.peers[data.peer].diverged
+            && raft.rolled_back_at.is_none()
             && raft.position(data.peer) > raft.highest_upload
             && raft.served_at < Some(observed_at)
         {
@@ -81,10 +85,11 @@ impl World {
     pub fn check_serving(&mut self, r: usize) {
         self.excuse_the_banished();
         let revision = self.rafts[r].last().revision;
-        if revision < self.oracle.highest_revision {
+        // A limit: older disks have served, since they could not be seen to be older.
+        if revision < self.oracle.highest_revision && self.rafts[r].branch == Branch::default() {
             self.fail(format!("G5: the revision goes back from {} to {revision}", self.oracle.highest_revision));
         }
-        self.oracle.highest_revision = revision;
+        self.oracle.highest_revision = self.oracle.highest_revision.max(revision);
         self.rafts[r].served_at = Some(self.now);
     }
 
@@ -122,10 +127,15 @@ impl World {
         }
     }
 
-    pub fn check_deletion(&mut self, h: usize) {
-        let Some((since, _)) = self.hosts[h].volume.aside else { return };
-        if self.rafts.iter().all(|raft| raft.served_at < Some(since)) {
-            self.fail(format!("G6: n{h} deletes data that nothing has replaced"));
+    pub fn check_deletion(&mut self, h: usize, observed_at: Millis) {
+        for SetAside { at, data, revision, .. } in self.hosts[h].volume.aside.clone() {
+            let raft = &self.rafts[data.raft];
+            let lives_on = raft.served_at >= Some(observed_at)
+                || revision <= raft.highest_upload.revision.max(raft.recovered_to)
+                || !raft.committed;
+            if !lives_on || self.rafts.iter().all(|raft| raft.served_at < Some(at)) {
+                self.fail(format!("G6: n{h} deletes data that nothing has replaced"));
+            }
         }
     }
 
@@ -197,7 +207,11 @@ impl World {
             return;
         }
         self.rafts[r].ended_at.get_or_insert(self.now);
-        if !self.rafts[r].replaced && self.rafts[r].could_serve(self.intact(r)) {
+        let (raft, cause) = (&self.rafts[r], next.ending.as_ref().map(|ending| ending.cause));
+        let is_mostly_corrupt = raft.last().is_quorum(raft.select(raft.last().voters, |_, peer| peer.diverged));
+        let disks_are_unsound =
+            cause != Some(Cause::QuorumLost) && (raft.rolled_back_at.is_some() || is_mostly_corrupt);
+        if !raft.replaced && !disks_are_unsound && raft.could_serve(self.intact(r)) {
             self.fail("G2: recovery begins while a quorum of voters keeps its disks".to_owned());
         }
     }
@@ -242,11 +256,25 @@ impl World {
             return;
         }
         let Some(old) = before.generation().and_then(|generation| self.raft_of(generation)) else { return };
-        let raft = &self.rafts[old];
-        let Some(backup) = source.filter(|source| source.snapshot.generation == raft.generation) else {
+        let cause = before.ending.as_ref().map(|ending| ending.cause);
+        let Some(backup) = source.filter(|source| self.raft_of(source.snapshot.generation) == Some(old)) else {
             return self.fail("G3: recovery does not report a source in the generation before".to_owned());
         };
-        let source = &backup.snapshot;
+        self.rafts[old].recovered_to = backup.revision();
+        let (raft, source) = (&self.rafts[old], &backup.snapshot);
+        let branch = self.branch_of(backup);
+        let has = |revision| backup.revision() >= revision && raft.branches.agree(branch, raft.branch, revision);
+        if cluster.origin.as_ref().is_some_and(|origin| origin.loss == Some(Loss::None)) {
+            self.coverage.count("recovery without a loss");
+            if !has(raft.last().revision) && raft.rolled_back_at.is_none() && raft.backup_damaged_at.is_none() {
+                return self.fail("G3: a recovery has lost writes, and says that it has not".to_owned());
+            }
+        }
+        match cause {
+            Some(Cause::OlderDisks) => self.coverage.count("recovery from older disks"),
+            Some(Cause::OtherHistory) => self.coverage.count("recovery from another history"),
+            _ => {}
+        }
         self.coverage.count("recovery");
         if backup.replay_to.is_some() {
             let is_a_survivors = raft.ended_at.is_some_and(|ended| self.store.sound.get(source) > Some(&ended));
@@ -262,14 +290,15 @@ impl World {
         }
         // Once a damaged segment has been met, none that comes late to stand in for it is looked for.
         let by = raft.ended_at.filter(|_| cut_off).unwrap_or(observed_at);
-        let sound = self.store.sound_of(raft.generation).filter(|(_, at)| **at < by);
+        let sound = self.store.sound_of(source.generation).filter(|(_, at)| **at < by);
         if sound.map(|(name, _)| self.store.sound_reach(name, by)).max() > Some(backup.revision()) {
             return self.fail("G3: recovery leaves out revisions that the journal has".to_owned());
         }
         if cluster.origin.as_ref().is_some_and(|origin| !origin.passed_over.is_empty()) {
             self.coverage.count("damaged snapshot passed over");
         }
-        if self.store.sound_of(raft.generation).any(|(name, at)| *at < observed_at && name.position > source.position) {
+        if self.store.sound_of(source.generation).any(|(name, at)| *at < observed_at && name.position > source.position)
+        {
             return self.fail("G3: recovery passes over a newer sound snapshot".to_owned());
         }
         // Recovery goes on without a survivor that is silent for `recovery.wait`, and cannot mend a damaged upload.
@@ -278,11 +307,13 @@ impl World {
             !peer.diverged
                 && Some(self.hosts[peer.host].troubled_until) < raft.ended_at
                 && raft.backup_damaged_at.is_none()
+                // Where nobody had seen that the cluster left the store's history, the store's is the one that goes on.
+                && (raft.branch == Branch::default() || cause == Some(Cause::OtherHistory))
         });
         if survivors != 0 {
             self.coverage.count("recovery from a survivor");
         }
-        if let Some(p) = each(survivors).find(|p| raft.position(*p).revision > backup.revision()) {
+        if let Some(p) = each(survivors).find(|p| !has(raft.logged_revision(*p))) {
             self.fail(format!("G3: recovery leaves out newer data on n{}", raft.peers[p].host));
         }
     }
@@ -314,13 +345,13 @@ impl World {
             || wanted.iter().all(|host| host.auxiliary);
         let content = wanted.iter().all(|host| {
             host.supervisor.as_ref().is_some_and(|it| it.waits == Some(Wait::Healthy) && it.stop.is_none())
-                && host.volume.aside.is_none()
+                && host.volume.aside.is_empty()
                 && host.etcd.is_some_and(|etcd| host.volume.usable() == Some(etcd.data) && etcd.data.raft == r)
         });
         let recorded = |p: usize| record.members().iter().any(|it| it.id == raft.peers[p].id && it.role == Role::Voter);
         content
             && leads_rightly
-            && retired.iter().all(|host| host.volume.member.is_none() && host.volume.aside.is_none())
+            && retired.iter().all(|host| host.volume.member.is_none() && host.volume.aside.is_empty())
             && self.late.is_empty()
             && self.is_backed_up(r)
             && record.cluster.as_ref().is_some_and(|cluster| cluster.defragmenting.is_none())

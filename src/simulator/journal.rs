@@ -15,11 +15,25 @@ pub struct Recorder {
     tail: Option<Tail>,
     /// The last revision that it knows to be stored, or has given up on.
     revision: i64,
+    /// The attempt in which it hangs without an error.
+    pub hangs_in: Option<u32>,
+}
+
+impl Recorder {
+    pub fn end(&self) -> Option<i64> {
+        self.tail.as_ref().map(Tail::end)
+    }
 }
 
 impl Store {
     pub fn listed(&self, generation: Generation, after: i64) -> Vec<SegmentName> {
         self.segments.keys().filter(|name| name.generation == generation && name.last > after).cloned().collect()
+    }
+
+    /// By the objects' names.
+    pub fn highest(&self, generation: Generation) -> i64 {
+        let journalled = self.segments.keys().rfind(|name| name.generation == generation).map(|name| name.last);
+        journalled.max(self.catalog.of(generation).next().map(|it| it.name.position.revision)).unwrap_or(0)
     }
 
     /// How far the sound segments that came before `by` lead on from this snapshot.
@@ -55,6 +69,9 @@ impl World {
     fn record(&mut self, h: usize, recorder: &mut Recorder) -> Option<()> {
         let order = recorder.order?;
         let data = self.answering(h).filter(|data| self.id(*data) == order.member)?;
+        if self.hosts[h].until.recorder_hung > self.now || recorder.hangs_in == Some(order.attempt) {
+            return Some(());
+        }
         // One that has been deposed takes a moment to notice, so two leaders' segments overlap.
         let goes_on = self.rafts[data.raft].leader == Some(data.peer) || recorder.tail.is_some() && self.chance(300);
         let (generation, last) = (order.generation, self.rafts[data.raft].view(data.peer).revision);
@@ -78,7 +95,7 @@ impl World {
         tail.forget_up_to(order.backed_up);
         let (first, time, node) = (recorder.revision + 1, self.time(self.hosts[h].skew), self.hosts[h].name.clone());
         let name = SegmentName { generation, first, last, time, size: 1, node };
-        if first <= last && self.write(h, Write::Segment(name.clone())).is_ok() {
+        if first <= last && self.write(h, Write::Segment(name.clone(), self.rafts[data.raft].branch)).is_ok() {
             recorder.revision = last;
             tail.add(name);
         }
@@ -88,7 +105,9 @@ impl World {
     pub fn read_journal(&mut self, h: usize, node: &mut Supervisor) {
         let base = node.seen.store.as_ref().ok().and_then(|store| plan::journal_to_observe(store, None, &node.memory));
         node.seen.tail = match base {
-            Some(_) if self.settings.journal && self.reach_store(h).is_err() => Some(Err("cannot list".to_owned())),
+            Some(_) if self.settings.has_journal() && self.reach_store(h).is_err() => {
+                Some(Err("cannot list".to_owned()))
+            }
             Some(base) => {
                 let (generation, after) = (base.generation, base.position.revision);
                 Some(Ok(Arc::new(Tail::new(generation, after, self.store.listed(generation, after)))))
@@ -120,7 +139,7 @@ impl World {
                 || self.is_open(r) && before.last() != after.last();
             lost && raft.committed && raft.backup_damaged_at < Some(observed_at)
         };
-        if self.settings.journal && (0..self.rafts.len()).any(loses) {
+        if self.settings.has_journal() && (0..self.rafts.len()).any(loses) {
             self.fail("G6: retention breaks a chain".to_owned());
         }
     }
@@ -129,6 +148,6 @@ impl World {
     pub fn is_backed_up(&self, r: usize) -> bool {
         let raft = &self.rafts[r];
         let reaches = self.store.sound_of(raft.generation).map(|(name, _)| self.store.sound_reach(name, Millis::MAX));
-        !self.settings.journal || reaches.max() == Some(raft.last().revision)
+        !self.settings.has_journal() || reaches.max() == Some(raft.last().revision)
     }
 }

@@ -16,9 +16,12 @@ mod act;
 mod cloud;
 mod etcd;
 mod faults;
+mod histories;
 mod host;
+mod impostors;
 mod invariants;
 mod journal;
+mod lag;
 mod moving_in;
 mod node;
 mod operator;
@@ -74,6 +77,16 @@ const MUST_HAPPEN: &[&str] = &[
     "corrupt member found",
     "adoption",
     "auxiliary retired",
+    "backups-behind",
+    "take-leadership",
+    "lag mended",
+    "older-disk",
+    "recovery from older disks",
+    "recovery from another history",
+    "recovery without a loss",
+    "other-cluster",
+    "tail applied",
+    "tail dropped",
 ];
 
 /// The seeds below this run without the journal, drills and upkeep.

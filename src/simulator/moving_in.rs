@@ -32,7 +32,8 @@ impl World {
         let founder = peers.remove(0);
         let mut raft = Raft::new(Generation { number: 1, id: cluster }, cluster, 1, false, founder);
         raft.peers.extend(peers);
-        (raft.log, raft.committed) = (vec![Entry { revision: 1, members: all, voters: all, removed: 0 }], true);
+        (raft.log, raft.committed) =
+            (vec![Entry { term: 0, revision: 1, members: all, voters: all, removed: 0 }], true);
         self.rafts.push(raft);
         (self.oracle.open, self.oracle.by_hand) = (Some(0), Some(cluster));
     }

@@ -1,6 +1,6 @@
 //! The supervisor's loop. Time may pass, and the process may die, between any two parts of a turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::host::Data;
@@ -8,8 +8,8 @@ use super::journal::Recorder;
 use super::store::Write;
 use super::tasks::Job;
 use super::world::{Millis, World};
-use crate::cluster::{Catalog, Cluster, Record, Report};
-use crate::plan::{self, Action, Memory, Observation, Outcome, Step, StoreView, Stored, Wait};
+use crate::cluster::{Catalog, Cluster, Generation, Record, Report};
+use crate::plan::{self, Action, Backlog, Memory, Observation, Outcome, Step, StoreView, Stored, Wait};
 
 /// While nothing happens, nodes look this seldom: to them it is a slow machine, and it keeps runs short.
 const IDLE_PAUSE: Millis = 5000;
@@ -19,6 +19,7 @@ enum Stage {
     Reports,
     Catalog,
     Record,
+    Journal,
     Etcd,
     Live,
     Publish(Step),
@@ -37,10 +38,16 @@ pub struct Supervisor {
     /// It has had SIGTERM, and will be started again this long after it exits.
     pub stop: Option<Millis>,
     pub waits: Option<Wait>,
+    pub backlog: Backlog,
+    /// When it last came to a decision, and whether it may rest after that.
+    pub decided_at: Millis,
+    is_restful: bool,
+    /// The revisions that it has seen its member at, of which generation, and when.
+    pub sightings: Vec<(Generation, i64, Millis)>,
     status: Option<Report>,
     stage: Stage,
     wakes_at: Millis,
-    started_at: Millis,
+    pub started_at: Millis,
     polls_at: Millis,
     /// The store's editions of the reports and the catalog in `seen`.
     editions: [Option<u64>; 2],
@@ -64,7 +71,7 @@ impl Supervisor {
         stored.into_iter().chain(self.memory.newest_record(state))
     }
 
-    fn cluster(&self) -> Option<&Cluster> {
+    pub fn cluster(&self) -> Option<&Cluster> {
         let stored = self.seen.store.as_ref().ok().and_then(|store| store.record.valid());
         let state = self.seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref());
         let has_data = state.is_some_and(|state| state.data.is_some());
@@ -103,13 +110,18 @@ impl World {
             store: Err(String::new()),
             external: None,
             tail: None,
+            audit: None,
+            leader_can_mend: false,
             disk: Err(String::new()),
+            contents: None,
             strangers: plan::Strangers::default(),
             running: None,
             task: None,
             probes: BTreeMap::new(),
             quorum: None,
             applied: None,
+            impostors: BTreeSet::new(),
+            auth_on: None,
             live: BTreeMap::new(),
         };
         self.stirred = self.now;
@@ -124,6 +136,10 @@ impl World {
             etcd_exit: None,
             stop: None,
             waits: None,
+            backlog: Backlog::default(),
+            decided_at: self.now,
+            is_restful: false,
+            sightings: Vec::new(),
             status: None,
             stage: Stage::Disk,
             wakes_at: self.now,
@@ -149,6 +165,10 @@ impl World {
                 Stage::Reports => self.read_reports(h, node),
                 Stage::Catalog => self.read_catalog(h, node),
                 Stage::Record => self.read_record(h, node),
+                Stage::Journal => {
+                    self.audit(h, node);
+                    Stage::Etcd
+                }
                 Stage::Etcd => self.read_etcd(h, node),
                 Stage::Live => self.decide(h, node),
                 Stage::Publish(step) => {
@@ -196,6 +216,9 @@ impl World {
         }
         seen.disk = if host.until.no_disk > self.now { Err("I/O error".to_owned()) } else { Ok(host.volume.observe()) };
         seen.running = host.etcd.map(|etcd| self.id(etcd.data));
+        seen.contents =
+            host.volume.usable().filter(|_| seen.running.is_none() && seen.disk.is_ok()).map(|it| self.contents(it));
+        (seen.audit, seen.leader_can_mend) = (None, false);
         seen.task = node.job.as_ref().map(|job| job.task.clone());
         seen.stopping = node.stop.is_some();
         self.read_foreign_data(h, node);
@@ -216,6 +239,7 @@ impl World {
                 reports: BTreeMap::new(),
                 catalog: Catalog::default(),
                 record: Stored::Absent,
+                last_written: None,
                 record_copy: None,
                 has_history: false,
                 eco_writer: None,
@@ -238,6 +262,7 @@ impl World {
         if node.editions[1].replace(self.store.edition) != node.editions[1] && view.catalog != self.store.catalog {
             view.catalog = self.store.catalog.clone();
         }
+        view.last_written = self.store.last_written;
         Stage::Record
     }
 
@@ -249,7 +274,7 @@ impl World {
         let needed = view.needs_evidence();
         view.record_copy = self.store.newest_copy(&view.catalog).filter(|_| needed).cloned();
         view.has_history = needed && self.store.has_history;
-        Stage::Etcd
+        Stage::Journal
     }
 
     fn read_etcd(&mut self, h: usize, node: &mut Supervisor) -> Stage {
@@ -270,6 +295,7 @@ impl World {
         seen.probes.extend(answering.iter().map(|data| (self.id(*data), self.probe(*data))));
         seen.quorum = answering.iter().find_map(|data| self.linearizable_list(*data));
         seen.applied = own.filter(|_| seen.quorum.is_none()).map(|data| self.applied_list(data));
+        self.answer_as_impostors(h, node);
         Stage::Live
     }
 
@@ -299,8 +325,11 @@ impl World {
         node.seen.uptime = Duration::from_millis(self.now - node.started_at);
         node.seen.time = self.time(self.hosts[h].skew);
         node.seen.random.0 = self.rng.u64(..1 << 40);
+        node.memory.screen(&mut node.seen);
         node.memory.note_observation(&node.seen, &self.settings);
         let decision = plan::plan(&node.seen, &node.memory, &self.settings);
+        self.check_honesty(h, node, &decision.step);
+        (node.backlog, node.is_restful, node.decided_at) = (decision.backlog, decision.is_restful(), self.now);
         (node.status, node.journal.order) = (Some(decision.report), decision.journal);
         if decision.publish { Stage::Publish(decision.step) } else { Stage::Act(decision.step) }
     }
@@ -316,7 +345,14 @@ impl World {
             }
             Step::Wait(reason) => {
                 let idle = (self.now - self.stirred).min(IDLE_PAUSE);
-                node.wakes_at = self.after(250..1000) + if reason.is_restful() { 4000 } else { idle };
+                node.wakes_at = self.after(250..1000)
+                    + if node.is_restful {
+                        4000
+                    } else if node.backlog.is_unusual {
+                        0
+                    } else {
+                        idle
+                    };
                 if node.ended_job.is_some() || node.etcd_exit.is_some() {
                     node.rouse(self.now);
                 }

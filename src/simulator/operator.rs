@@ -33,7 +33,7 @@ impl World {
     }
 
     fn restore_request(&mut self, record: &Record, backup: Backup) {
-        let request = RestoreRequest { id: self.new_id(), backup, expires: self.time(60_000) };
+        let request = RestoreRequest { id: self.new_id(), backup, expires: self.time(60_000), by: None };
         self.submit("operator: restore", self.operator().request_restore(record, request));
     }
 
@@ -157,7 +157,10 @@ impl World {
             }
         } else if self.someone_waits(|wait| {
             use Wait::*;
-            matches!(wait, NoQuorum { .. } | VotersToStop(_) | Release | Mount { .. } | Unsupervised(_))
+            matches!(
+                wait,
+                NoQuorum { .. } | VotersToStop(_) | Release { .. } | Mount { .. } | Unsupervised(_) | OlderDisk
+            )
         }) {
             if self.is_overdue() && (0..self.rafts.len()).all(|r| self.quorum(r).is_none()) {
                 self.fence_the_moved();

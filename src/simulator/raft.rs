@@ -1,7 +1,9 @@
-//! One generation's raft log. It holds committed entries only; a proposal that commits later is a late change.
+//! One generation's raft log. It holds committed entries only; a proposal that commits later is a late change, and
+//! one that never does is its peer's `uncommitted`.
 
+use super::histories::{Branch, Branches};
 use super::world::Millis;
-use crate::cluster::{Generation, Id, Position};
+use crate::cluster::{Generation, Id, LogEnd, Position};
 
 /// A set of peers, one bit each.
 pub type Peers = u128;
@@ -21,6 +23,7 @@ pub fn has(peers: Peers, peer: usize) -> bool {
 /// The state once an entry is applied.
 #[derive(Clone, Copy)]
 pub struct Entry {
+    pub term: u64,
     pub revision: i64,
     pub members: Peers,
     pub voters: Peers,
@@ -47,6 +50,8 @@ pub struct Peer {
     pub bloated: bool,
     /// Its data differs from the others', and its etcd does not notice.
     pub diverged: bool,
+    /// The term in which it led, and how many writes it logged then that nobody else has.
+    pub uncommitted: Option<(u64, usize)>,
 }
 
 impl Peer {
@@ -61,6 +66,7 @@ impl Peer {
             destroyed: false,
             bloated: false,
             diverged: false,
+            uncommitted: None,
         }
     }
 }
@@ -86,6 +92,14 @@ pub struct Raft {
     pub served_at: Option<Millis>,
     /// When each revision was committed.
     pub written_at: Vec<(i64, Millis)>,
+    pub term: u64,
+    pub branches: Branches,
+    /// The one that `log` is on.
+    pub branch: Branch,
+    /// When a disk last went back to an earlier state.
+    pub rolled_back_at: Option<Millis>,
+    /// The revision that the next generation was built from.
+    pub recovered_to: i64,
 }
 
 impl Raft {
@@ -94,7 +108,7 @@ impl Raft {
             generation,
             cluster,
             is_empty_start,
-            log: vec![Entry { revision, members: 1, voters: 1, removed: 0 }],
+            log: vec![Entry { term: 0, revision, members: 1, voters: 1, removed: 0 }],
             peers: vec![founder],
             leader: None,
             banished: 0,
@@ -106,6 +120,11 @@ impl Raft {
             backup_damaged_at: None,
             served_at: None,
             written_at: Vec::new(),
+            term: 0,
+            branches: Branches::default(),
+            branch: Branch::default(),
+            rolled_back_at: None,
+            recovered_to: 0,
         }
     }
 
@@ -115,6 +134,17 @@ impl Raft {
 
     pub fn view(&self, peer: usize) -> Entry {
         self.log[self.peers[peer].applied]
+    }
+
+    /// The revision of the last committed write that the peer has logged.
+    pub fn logged_revision(&self, peer: usize) -> i64 {
+        self.log[self.peers[peer].logged].revision
+    }
+
+    pub fn log_end(&self, peer: usize) -> LogEnd {
+        let Peer { logged, uncommitted, .. } = self.peers[peer];
+        let (term, more) = uncommitted.unwrap_or((self.log[logged].term, 0));
+        LogEnd { term, index: (logged + more) as u64 }
     }
 
     pub fn position(&self, peer: usize) -> Position {
@@ -147,13 +177,16 @@ impl Raft {
 
     pub fn catch_up(&mut self, peers: Peers) {
         let last = self.log.len() - 1;
-        each(peers).for_each(|p| (self.peers[p].logged, self.peers[p].applied) = (last, last));
+        for p in each(peers) {
+            let peer = &mut self.peers[p];
+            (peer.logged, peer.applied, peer.uncommitted) = (last, last, None);
+        }
     }
 
     /// Commits an entry that `receivers` have logged. Only `learn` hear at once that it is committed.
     pub fn commit(&mut self, entry: Entry, receivers: Peers, learn: Peers) {
         self.catch_up(receivers);
-        self.log.push(entry);
+        self.log.push(Entry { term: self.term, ..entry });
         each(receivers).for_each(|p| self.peers[p].logged += 1);
         self.catch_up(receivers & learn);
     }

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::histories::Branch;
 use super::world::{Late, Millis, World};
+use jiff::Timestamp;
+
 use crate::cluster::{Catalog, DrillName, Generation, Record, Report, SegmentName, Snapshot, SnapshotName};
 use crate::plan::{Expiry, Stored};
 
@@ -30,6 +33,9 @@ pub struct Store {
     pub sound: BTreeMap<SnapshotName, Millis>,
     /// When each came. None: it is damaged.
     pub segments: BTreeMap<SegmentName, Option<Millis>>,
+    pub snapshot_branches: BTreeMap<SnapshotName, Branch>,
+    pub segment_branches: BTreeMap<SegmentName, Branch>,
+    pub last_written: Option<Timestamp>,
     pub copies: BTreeMap<Generation, Record>,
     pub has_history: bool,
     pub down_until: Millis,
@@ -46,8 +52,8 @@ pub enum Write {
     },
     Report(Box<Report>),
     Copy(Box<Record>),
-    Snapshot(SnapshotName),
-    Segment(SegmentName),
+    Snapshot(SnapshotName, Branch),
+    Segment(SegmentName, Branch),
     Drill(DrillName),
     Expire {
         expiry: Expiry,
@@ -66,12 +72,13 @@ impl Store {
 
     pub fn damage(&mut self, name: &SnapshotName) {
         self.sound.remove(name);
-        self.list(name.clone(), "damaged");
+        let stored = self.catalog.find(name).map_or(name.time, |snapshot| snapshot.stored);
+        self.list(name.clone(), "damaged", stored);
     }
 
-    fn list(&mut self, name: SnapshotName, tag: &str) {
+    fn list(&mut self, name: SnapshotName, tag: &str, stored: Timestamp) {
         self.catalog.snapshots.retain(|snapshot| snapshot.name != name);
-        self.catalog.snapshots.insert(Snapshot { name, size: 1, tag: tag.to_owned() });
+        self.catalog.snapshots.insert(Snapshot { name, size: 1, tag: tag.to_owned(), stored });
         self.edition += 1;
     }
 }
@@ -85,8 +92,15 @@ impl World {
         Ok(())
     }
 
+    pub fn may_write_backups(&mut self, h: usize) -> Result<(), &'static str> {
+        if self.hosts[h].until.no_backups > self.now { Err("access denied") } else { Ok(()) }
+    }
+
     pub fn write(&mut self, h: usize, write: Write) -> Result<(), &'static str> {
         self.reach_store(h)?;
+        if matches!(write, Write::Snapshot(..) | Write::Segment(..)) {
+            self.may_write_backups(h)?;
+        }
         if !self.chance(self.rates.timeout) {
             return self.apply(write);
         }
@@ -116,6 +130,7 @@ impl World {
                 self.check_record_covers_voters();
             }
             Write::Report(report) => {
+                self.store.last_written = Some(self.time(0));
                 self.store.reports.insert(report.name.clone(), *report);
                 self.store.edition += 1;
             }
@@ -125,15 +140,20 @@ impl World {
                 self.store.copies.insert(generation, *record);
                 self.store.edition += 1;
             }
-            Write::Snapshot(name) => {
+            Write::Snapshot(name, branch) => {
+                self.check_one_history(name.generation, name.position.revision, branch);
+                self.store.snapshot_branches.insert(name.clone(), branch);
+                self.store.last_written = Some(self.time(0));
                 note!(self, "store: has {name}");
                 if let Some(r) = self.raft_of(name.generation) {
                     self.rafts[r].highest_upload = self.rafts[r].highest_upload.max(name.position);
                 }
                 self.store.sound.insert(name.clone(), self.now);
-                self.store.list(name, "sound");
+                self.store.list(name, "sound", self.time(0));
             }
-            Write::Segment(name) => {
+            Write::Segment(name, branch) => {
+                self.check_one_history(name.generation, name.last, branch);
+                self.store.segment_branches.insert(name.clone(), branch);
                 note!(self, "store: has revisions {} to {} from {}", name.first, name.last, name.node);
                 self.store.segments.insert(name, Some(self.now));
             }

@@ -1,5 +1,6 @@
 //! The slow actions. Each goes in parts, and may be killed or replaced between any two.
 
+use super::histories::Branch;
 use super::host::Data;
 use super::node::Supervisor;
 use super::raft::{Peer, Raft};
@@ -8,20 +9,22 @@ use super::world::{Millis, World};
 use crate::cluster::{
     Backup, Claim, DrillName, Generation, LocalState, OwnData, Position, Record, SnapshotName, Verdict, segment,
 };
-use crate::plan::{Action, JournalEnd, Outcome, Task};
+use crate::plan::{Action, JournalEnd, Outcome, Relation, Salvage, Task};
 
 pub struct Job {
     pub task: Task,
     pub due: Millis,
     observed_at: Millis,
     part: u32,
-    upload: Option<SnapshotName>,
+    uploads: Vec<(SnapshotName, Branch)>,
+    /// How it ends, once those are done.
+    outcome: Outcome,
     built: Option<Data>,
 }
 
 impl Job {
     pub fn new(task: Task, due: Millis, observed_at: Millis) -> Job {
-        Job { task, due, observed_at, part: 0, upload: None, built: None }
+        Job { task, due, observed_at, part: 0, uploads: Vec::new(), outcome: Outcome::Done, built: None }
     }
 }
 
@@ -51,28 +54,26 @@ impl World {
     }
 
     fn work(&mut self, h: usize, job: &mut Job) -> Progress {
-        if let Some(name) = job.upload.take() {
-            return self.write(h, Write::Snapshot(name)).map(|()| None);
+        if let Some((name, branch)) = job.uploads.pop() {
+            return self.write(h, Write::Snapshot(name, branch)).map(|()| None);
         }
         match (&job.task, job.part) {
             (Task::Snapshot(generation, _), 0) => {
                 let data = self.answering(h).ok_or("etcd does not answer")?;
-                job.upload = Some(self.name_snapshot(h, *generation, data));
-                Ok(None)
-            }
-            (Task::Snapshot(_, record), _) => self.write(h, Write::Copy(record.clone())).and(DONE),
-            (Task::Salvage(generation), 0) => {
-                self.reach_disk(h)?;
-                let Some(data) = self.hosts[h].volume.usable() else { return damaged() };
-                let name = self.name_snapshot(h, *generation, data);
+                let (mut name, branch) = (self.name_snapshot(h, *generation, data), self.rafts[data.raft].branch);
                 self.reach_store(h)?;
-                if self.store.sound_of(*generation).any(|(stored, _)| stored.position >= name.position) {
-                    return DONE;
+                if let Relation::Diverges(evidence) = self.relate(data.raft, name.position.revision, branch) {
+                    (name.generation, job.outcome) = (generation.diverged(), Outcome::OtherHistory(evidence));
                 }
-                job.upload = Some(name);
+                job.uploads.push((name, branch));
                 Ok(None)
             }
-            (Task::Salvage(_), _) => DONE,
+            (Task::Snapshot(..), _) if job.outcome != Outcome::Done => Ok(Some(job.outcome.clone())),
+            (Task::Snapshot(_, record), _) => self.write(h, Write::Copy(record.clone())).and(DONE),
+            (&Task::Salvage(task), 0) => self.salvage(h, task, job),
+            (Task::Salvage(_), _) => Ok(Some(job.outcome.clone())),
+            (Task::CheckHistory(_), _) => self.check_history(h).map(Some),
+            (Task::ProbeStore, _) => self.reach_store(h).and(self.may_write_backups(h)).and(DONE),
             (Task::CheckData, _) => {
                 self.reach_disk(h)?;
                 self.hosts[h].volume.usable().map_or_else(damaged, |_| DONE)
@@ -86,7 +87,10 @@ impl World {
                 job.built = Some(self.restore(h, claim));
                 let position = Position::new(claim.first_revision, 1, false);
                 let host = &self.hosts[h];
-                job.upload = Some(SnapshotName::new(claim.generation, position, self.time(host.skew), &host.name));
+                job.uploads.push((
+                    SnapshotName::new(claim.generation, position, self.time(host.skew), &host.name),
+                    Branch::default(),
+                ));
                 Ok(None)
             }
             (Task::Build(_, record, _), 2) => self.save_provisional(h, record, job.built.ok_or("nothing was built")?),
@@ -108,6 +112,34 @@ impl World {
                 self.write(h, Write::Expire { expiry: expiry.clone(), observed_at: job.observed_at }).and(DONE)
             }
         }
+    }
+
+    fn salvage(&mut self, h: usize, task: Salvage, job: &mut Job) -> Progress {
+        self.reach_disk(h)?;
+        let Some(data) = self.hosts[h].volume.usable() else { return damaged() };
+        let mut name = self.name_snapshot(h, task.generation, data);
+        self.reach_store(h)?;
+        let committed = (name.position.revision, self.rafts[data.raft].branch);
+        let (mut revision, mut branch) = if task.with_tail { self.apply_tail(data) } else { committed };
+        let mut relation = self.relate(data.raft, revision, branch);
+        if task.must_drop_tail(&relation) {
+            self.coverage.count("tail dropped");
+            (revision, branch) = committed;
+            relation = self.relate(data.raft, revision, branch);
+        }
+        name.position.revision = revision;
+        let destinations = task.destinations(&relation);
+        if !destinations.contains(&task.generation) {
+            job.outcome = Outcome::SalvagedInPart;
+        }
+        for generation in destinations {
+            let counts =
+                |stored: Position| stored == name.position || stored > name.position && !generation.holds_files();
+            if !self.store.sound_of(generation).any(|(stored, _)| counts(stored.position)) {
+                job.uploads.push((SnapshotName { generation, ..name.clone() }, branch));
+            }
+        }
+        Ok(None)
     }
 
     fn drill(&mut self, h: usize, generation: Generation) -> Progress {

@@ -7,7 +7,7 @@ use crate::plan::consistency::Hashes;
 
 impl World {
     pub fn wear(&mut self) {
-        if !self.settings.journal || !self.chance(20) {
+        if !self.settings.has_journal() || !self.chance(20) {
             return;
         }
         let (diverges, pick) = (self.chance(300), self.rng.usize(..));

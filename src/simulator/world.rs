@@ -62,6 +62,7 @@ impl World {
         world.run_for(storm, |world| {
             world.inject_fault(world.rates.fault);
             world.wear();
+            world.take_images();
             false
         });
 
@@ -80,6 +81,7 @@ impl World {
         });
         if healthy {
             world.coverage.count("healed");
+            world.obstruct_backups();
         } else {
             world.fail(format!("liveness: {}", world.waits()));
         }
@@ -95,7 +97,7 @@ impl World {
             snapshot_interval: Duration::from_secs(rng.u64(10..40)),
             snapshot_ttl: Duration::from_secs(rng.u64(10..90)),
             keep: Keep { hourly: usize::from(journal && rng.bool()), ..Keep::default() },
-            journal,
+            journal_interval: Duration::from_secs(journal.into()),
             verify_interval: Duration::from_secs(if journal { rng.u64(10..60) } else { 0 }),
             recovery_wait: Duration::from_secs(15),
             manual_recovery: rng.u8(..5) == 0,
@@ -146,7 +148,7 @@ impl World {
     }
 
     /// Calls `each_tick` about once a second, and says whether it ended the wait.
-    fn run_for(&mut self, span: Millis, mut each_tick: impl FnMut(&mut World) -> bool) -> bool {
+    pub fn run_for(&mut self, span: Millis, mut each_tick: impl FnMut(&mut World) -> bool) -> bool {
         let end = self.now + span;
         while self.now < end && self.violation.is_none() && !self.excused {
             let due = self.hosts.iter().enumerate().filter_map(|(h, host)| Some((host.due()?, h))).min();

@@ -12,8 +12,8 @@ use tokio::sync::OnceCell;
 use super::{Document, Entry, Precondition, Store, Written};
 use crate::cluster::format::{self, DecodeError, Versioned};
 use crate::cluster::{
-    BACKUPS_PREFIX, Catalog, DrillName, DrillReport, Generation, HISTORY_PREFIX, RECORD_KEY, REPORTS_PREFIX, Record,
-    Report, SnapshotName, history_key, report_key,
+    BACKUPS_PREFIX, Catalog, DrillName, DrillReport, Generation, HISTORY_PREFIX, JOURNAL_PREFIX, RECORD_KEY,
+    REPORTS_PREFIX, Record, Report, SnapshotName, history_key, report_key,
 };
 use crate::config::{S3Config, StoreConfig};
 use crate::plan::{StoreView, Stored};
@@ -34,6 +34,14 @@ pub struct Ledger {
     bucket: Option<Arc<dyn Store>>,
     checked: Arc<OnceCell<()>>,
     reports: Arc<Mutex<ReportCache>>,
+}
+
+fn catalog_of(entries: Vec<Entry>) -> Catalog {
+    let mut catalog = Catalog::default();
+    for entry in entries {
+        catalog.add(&entry.key, entry.size, entry.tag, entry.modified);
+    }
+    catalog
 }
 
 async fn add_ecos(store: &dyn Store, mut catalog: Catalog) -> Result<Catalog> {
@@ -82,11 +90,7 @@ impl Ledger {
     }
 
     pub async fn catalog(&self) -> Result<Catalog> {
-        let mut catalog = Catalog::default();
-        for entry in self.store.list(BACKUPS_PREFIX).await? {
-            catalog.add(&entry.key, entry.size, entry.tag);
-        }
-        Ok(catalog)
+        Ok(catalog_of(self.store.list(BACKUPS_PREFIX).await?))
     }
 
     /// Adds ECO's snapshots, which cost a listing of their own.
@@ -105,7 +109,7 @@ impl Ledger {
         found.max_by_key(|(_, time)| *time).map(|(name, time)| (name.clone(), time))
     }
 
-    async fn reports(&self) -> Result<BTreeMap<String, Report>> {
+    async fn reports(&self, listed: Vec<Entry>) -> Result<BTreeMap<String, Report>> {
         let cache = || self.reports.lock().unwrap_or_else(PoisonError::into_inner);
         let read = |Entry { key, tag, .. }: Entry| async move {
             let cached = cache().get(&(key.clone(), tag.clone())).cloned();
@@ -115,8 +119,7 @@ impl Ledger {
             };
             anyhow::Ok(((key, tag), report))
         };
-        let listed = stream::iter(self.documents_in(REPORTS_PREFIX).await?);
-        let read: ReportCache = listed.map(read).buffered(READS_AT_ONCE).try_collect().await?;
+        let read: ReportCache = stream::iter(listed).map(read).buffered(READS_AT_ONCE).try_collect().await?;
         let reports = read.values().flatten().map(|report| (report.name.clone(), report.clone())).collect();
         *cache() = read;
         Ok(reports)
@@ -124,10 +127,21 @@ impl Ledger {
 
     /// Reads in the order that the planner relies on: reports, backups, record.
     pub async fn view(&self) -> Result<(StoreView, Version)> {
-        let reports = self.reports().await?;
-        let catalog = self.catalog().await?;
+        let last_of = |entries: &[Entry]| entries.iter().map(|entry| entry.modified).max();
+        let listed = self.documents_in(REPORTS_PREFIX).await?;
+        let (last_report, reports) = (last_of(&listed), self.reports(listed).await?);
+        let listed = self.store.list(BACKUPS_PREFIX).await?;
+        let (last_written, catalog) = (last_of(&listed).max(last_report), catalog_of(listed));
         let (record, version) = self.record().await?;
-        let mut view = StoreView { reports, catalog, record, record_copy: None, has_history: false, eco_writer: None };
+        let mut view = StoreView {
+            reports,
+            catalog,
+            record,
+            last_written,
+            record_copy: None,
+            has_history: false,
+            eco_writer: None,
+        };
         let record = view.record.valid();
         let is_unused = record.is_none() && view.catalog.is_empty();
         let may_restore_ecos = record.is_some_and(|record| {
@@ -193,6 +207,16 @@ impl Ledger {
     pub async fn copy_record(&self, record: &Record) -> Result<()> {
         let key = Catalog::record_copy_key(record.generation().context("the record has no generation")?);
         self.store.put(&key, format::encode(record)?, Precondition::None).await.map(drop)
+    }
+
+    /// Fails unless this node may write where backups go. A policy may allow the record, and refuse those.
+    pub async fn probe_backups(&self, node: &str) -> Result<()> {
+        for key in [BACKUPS_PREFIX, JOURNAL_PREFIX].map(|folder| format!("{folder}probe-{node}")) {
+            let _ = self.store.put(&key, node.into(), Precondition::None).await?;
+            // A store that refuses deletes takes backups all the same.
+            let _ = self.store.delete(&key).await;
+        }
+        Ok(())
     }
 
     /// Some S3-compatible servers accept a precondition and ignore it, which would let two clusters form.

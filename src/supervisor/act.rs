@@ -42,7 +42,8 @@ impl Supervisor {
             Action::Ask(member, change) => {
                 async { node.dialer.client(member).await?.request(change, &seen.me).await }.await
             }
-            &Action::SetAside { keep } => self.on_disk(move |data_dir| data_dir.set_aside(keep)).await,
+            &Action::SetAside(aside) => self.on_disk(move |data_dir| data_dir.set_aside(aside)).await,
+            Action::KeepAside => self.on_disk(DataDir::keep_aside).await,
             Action::DeleteAside => self.on_disk(DataDir::delete_aside).await,
             Action::Begin(task) => {
                 self.cancel_task().await;

@@ -45,6 +45,10 @@ impl Journal {
         self.progress.borrow().clone()
     }
 
+    pub fn watch_progress(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
     /// Returns at each new gap, for which a snapshot is due at once.
     pub async fn gap(&mut self) {
         let (progress, seen) = &mut self.gaps;
@@ -76,7 +80,8 @@ async fn serve(
     while let Ok(Some(order)) = orders.wait_for(Option::is_some).await.map(|order| *order) {
         connected.send_replace(true);
         let (current, interval) = (orders.clone(), node.config.snapshot.journal_interval);
-        let is_withdrawn = |now: &Option<Journaling>| now.is_none_or(|now| now.member != order.member);
+        let is_withdrawn =
+            |now: &Option<Journaling>| now.is_none_or(|now| (now.member, now.attempt) != (order.member, order.attempt));
         let stop = || is_withdrawn(&current.borrow());
         let work = async {
             let mut client = None;

@@ -1,6 +1,7 @@
 //! The loop: observe, plan, act.
 
 mod act;
+mod audit;
 mod certificates;
 mod fleet;
 mod gate;
@@ -29,7 +30,7 @@ use crate::discovery::Discovery;
 use crate::etcd::{DataDir, Dialer, Process, Programs};
 use crate::http::Calls;
 use crate::pki::Keeper;
-use crate::plan::{self, Action, Memory, Outcome, Request, Settings, Step, Task};
+use crate::plan::{self, Action, Memory, Outcome, Request, Settings, Step, Task, Wait};
 use crate::store::Ledger;
 use group::GroupRequests;
 use journal::Journal;
@@ -164,27 +165,30 @@ impl Supervisor {
                 glance: std::mem::take(&mut resting),
             };
             let glance = look.glance;
-            let (seen, version) = tokio::select! {
-                observed = self.observer.observe(look, &self.memory) => observed,
+            let (mut seen, version) = tokio::select! {
+                observed = self.observer.observe(look, &self.memory, &self.settings) => observed,
                 event = self.sources.next() => {
                     self.handle(event)?;
                     continue;
                 }
             };
+            self.memory.screen(&mut seen);
             self.memory.note_observation(&seen, &self.settings);
             let decision = plan::plan(&seen, &self.memory, &self.settings);
-            let restful = matches!(&decision.step, Step::Wait(reason) if reason.is_restful())
-                && !decision.publish
-                && decision.requests.is_empty();
+            let restful = decision.is_restful();
             // A glance is enough to see that all is well, but nothing is done on the strength of one.
-            if glance && !restful {
+            let glance_will_do = restful && !decision.backlog.is_unusual;
+            if glance && !glance_will_do {
                 continue;
             }
             self.sources.group.want(&decision.requests);
             self.sources.journal.want(decision.journal);
             self.narrator.note_journal(journal);
-            self.narrator
-                .note_standing_problems([&self.certificate_problems.borrow()[..], &self.observer.refusals].concat());
+            let behind = Wait::BackupsBehind { allowance: self.settings.lag_allowance() };
+            let behind = Vec::from_iter(decision.backlog.is_behind.then(|| behind.to_string()));
+            self.narrator.note_standing_problems(
+                [&self.certificate_problems.borrow()[..], &self.observer.refusals, &behind].concat(),
+            );
             self.narrator.tell(
                 &decision,
                 &seen,
@@ -221,7 +225,7 @@ impl Supervisor {
             };
             self.observer.fleet.set_resting(restful);
             tokio::select! {
-                () = tokio::time::sleep(fleet::jittered(pause)) => resting = restful,
+                () = tokio::time::sleep(fleet::jittered(pause)) => resting = glance_will_do,
                 () = self.observer.fleet.changed() => {}
                 () = observe::stirring(&self.node, &seen), if restful => {}
                 event = self.sources.next() => self.handle(event)?,

@@ -8,7 +8,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 use crate::backup::journal::Progress;
-use crate::cluster::DrillName;
+use crate::cluster::{DrillName, EventKind, Phase, Record};
 use crate::http::{Board, Metrics, NodeState, Status};
 use crate::plan::{Action, Change, Decision, Memory, Observation, Outcome, Request, Step, Task, Wait};
 
@@ -28,6 +28,11 @@ pub struct Narrator {
     /// Those that last for as long as they are seen.
     standing_problems: Vec<String>,
     last_drill: Option<DrillName>,
+}
+
+/// Whether this swap commits a generation in place of another.
+fn is_rebuilt(record: &Record) -> bool {
+    (record.event.kind, record.phase) == (EventKind::Formation, Phase::Active) && record.generation_number() > 1
 }
 
 impl Narrator {
@@ -73,7 +78,7 @@ impl Narrator {
             self.problems.remove(DRILL);
         }
         let requests = decision.requests.iter().map(Request::label);
-        let lasting = [PUBLISH, JOURNAL, DRILL, PAGES, Task::Defragment.label()]
+        let lasting = [PUBLISH, JOURNAL, DRILL, PAGES, Task::CHECK_HISTORY, Task::Defragment.label()]
             .into_iter()
             .chain(LEADERS_TASKS)
             .chain(requests)
@@ -96,6 +101,8 @@ impl Narrator {
                 desired_size: seen.fleet.as_ref().ok().map(|fleet| fleet.desired),
                 etcd_pid,
                 problems,
+                backup_lag_seconds: decision.backlog.lag.map(|lag| lag.as_secs_f64()),
+                can_mend_backups: decision.backlog.can_mend,
                 report: Some(decision.report.clone()),
                 ..std::mem::take(&mut board.status)
             };
@@ -121,11 +128,20 @@ impl Narrator {
                     | Task::Compare(..)
                     | Task::Expire(_)
                     | Task::Gate
+                    | Task::CheckHistory(_)
+                    | Task::ProbeStore
                     | Task::DeclareUsers { .. },
                 ),
             )
             | Step::Wait(Wait::Busy(_)) => tracing::debug!("{sentence}"),
             _ if sentence == self.said => {}
+            // It is a standing problem, and was logged as one.
+            Step::Wait(Wait::BackupsBehind { .. }) => self.said = sentence,
+            Step::Wait(Wait::Impostors(_) | Wait::OtherHistory(_))
+            | Step::Act(Action::KeepAside | Action::Ask(_, Change::TakeLeadership(_))) => {
+                tracing::warn!("{sentence}");
+                self.said = sentence;
+            }
             _ => {
                 tracing::info!("{sentence}");
                 self.said = sentence;
@@ -151,14 +167,31 @@ impl Narrator {
                 self.problems.remove(action.label());
                 tracing::error!("{damage}");
             }
+            (_, Outcome::OtherHistory(evidence)) => {
+                self.problems.remove(action.label());
+                tracing::warn!("the store holds another history than this member: {evidence}");
+            }
             (_, Outcome::JournalEnds(end)) => tracing::error!("{end}"),
             // etcd refuses these as a matter of course for some seconds after the last change.
             (Action::Ask(_, Change::AddLearner | Change::Promote(_) | Change::Remove(_)), Outcome::Failed(error))
                 if error.contains("unhealthy cluster") || error.contains("in sync with leader") => {}
             (_, Outcome::Failed(error)) => self.note_problem(action.label(), format!("{action} failed: {error}")),
-            (_, Outcome::Done | Outcome::Compared(_) | Outcome::Declined(_)) => {
+            (
+                _,
+                Outcome::Done
+                | Outcome::Compared(_)
+                | Outcome::Declined(_)
+                | Outcome::Built(_)
+                | Outcome::SalvagedInPart,
+            ) => {
                 self.problems.remove(action.label());
                 match action {
+                    Action::Swap(record)
+                        if record.ending.is_some() && record.event.kind == EventKind::Recovery
+                            || is_rebuilt(record) =>
+                    {
+                        tracing::warn!("{}", record.event.text)
+                    }
                     Action::Swap(record) => tracing::info!("{}", record.event.text),
                     Action::StartEtcd(_) | Action::Begin(Task::Snapshot(..)) => drop(self.problems.remove(PAGES)),
                     _ => {}

@@ -7,14 +7,18 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::Node;
+use super::audit::{LeadersWord, ask_leader, list_journal};
 use super::fleet::FleetWatch;
 use super::members::{ask, ask_members, find_cluster};
-use crate::cluster::{Id, Phase, Record, Report, Seat, SnapshotName, Tail};
+use crate::cluster::{Endpoint, Generation, Id, Phase, Record, Report, Seat, Tail};
 use crate::durable::blocking;
-use crate::etcd::{foreign_below, read_foreign};
+use crate::etcd::{Fingerprint, foreign_below, read_contents, read_foreign};
 use crate::http::Peers;
-use crate::plan::{self, Disk, Fact, Files, ForeignData, Memory, Observation, Probe, StoreView, Strangers, Task};
-use crate::store::{Ledger, Version};
+use crate::plan::{
+    self, Audit, Contents, Disk, Fact, Files, ForeignData, Memory, Observation, Probe, Settings, StoreView, Strangers,
+    Task,
+};
+use crate::store::Version;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// For a member that could start on its own data, or a node that is told to stop.
@@ -46,6 +50,12 @@ pub struct Observer {
     glances: u32,
     /// The journal as it was last listed, while a generation is to be built from it.
     tail: Option<Arc<Tail>>,
+    /// The running generation's journal, as it was last listed.
+    audited: Option<Arc<Tail>>,
+    /// The node whose member led at the last look, unless that was ours.
+    leader: Option<(String, Endpoint)>,
+    /// What `member/` held when its files were last read. None: they could not be.
+    contents: Option<(Fingerprint, Option<Contents>)>,
     /// The last look at the store was brief, and too brief. One that is merely slow gets its time on the next.
     cut_short: bool,
     /// As it was read before etcd began to write to it.
@@ -72,6 +82,9 @@ impl Observer {
             listed: None,
             glances: 0,
             tail: None,
+            audited: None,
+            leader: None,
+            contents: None,
             cut_short: false,
             foreign: None,
             refusals: Vec::new(),
@@ -80,7 +93,12 @@ impl Observer {
     }
 
     /// Also returns the version of the record that was seen, for a swap.
-    pub async fn observe(&mut self, look: Look, memory: &Memory) -> (Observation, Option<Version>) {
+    pub async fn observe(
+        &mut self,
+        look: Look,
+        memory: &Memory,
+        settings: &Settings,
+    ) -> (Observation, Option<Version>) {
         if self.me.mount.is_empty() {
             self.fleet.first_answer().await;
         }
@@ -91,10 +109,10 @@ impl Observer {
         let foreign = if is_foreign { Some(self.foreign_data(look.running).await) } else { None };
         let is_blank = disk.as_ref().is_ok_and(|disk| disk.state.is_none() && disk.files == Files::Missing);
         let data_below = if is_blank { self.data_below().await } else { None };
-        let could_start = look.running.is_none()
-            && !look.stopping
-            && disk.as_ref().is_ok_and(|disk| disk.files == Files::Whole)
-            && data.is_some_and(|data| data.retired.is_none() && !data.provisional);
+        let is_at_rest = look.running.is_none() && disk.as_ref().is_ok_and(|disk| disk.files == Files::Whole);
+        let contents = if is_at_rest && data.is_some() { self.contents().await } else { None };
+        let could_start =
+            is_at_rest && !look.stopping && data.is_some_and(|data| data.retired.is_none() && !data.provisional);
         let ledger = &self.node.ledger;
         let reachable =
             if could_start { fact(BRIEF_TIMEOUT, &ledger.store, ledger.record()).await.map(drop) } else { Ok(()) };
@@ -109,6 +127,20 @@ impl Observer {
 
         let (stored, held) = (store.as_ref().ok().and_then(|store| store.record.valid()), memory.newest_record(state));
         let cluster = plan::cluster_to_observe(stored, held, data.is_some());
+        let word = match &self.leader {
+            _ if look.stopping || !memory.wants_leaders_word(self.started.elapsed(), settings) => {
+                LeadersWord::default()
+            }
+            Some(leader) => ask_leader(&self.peers, leader).await,
+            None => LeadersWord { journalled: look.tail.as_ref().map(|tail| tail.end()), can_mend: false },
+        };
+        let audit = match (&store, cluster.filter(|_| !look.stopping)) {
+            (Ok(store), Some(cluster)) => {
+                let wanted = memory.audit(self.started.elapsed(), word.journalled, look.glance, settings);
+                self.audit(store, cluster.generation, wanted, memory).await
+            }
+            _ => None,
+        };
         let members = cluster.iter().flat_map(|cluster| &cluster.members).map(|member| &member.seat);
         let claimant = stored.iter().filter_map(|record| record.claim.as_ref()).map(|claim| &claim.seat);
         let seats: Vec<Seat> = members.chain(claimant).cloned().collect();
@@ -154,6 +186,11 @@ impl Observer {
         let (etcd, statuses) = tokio::join!(etcd, self.peers.statuses(others));
         let strangers = Strangers { data: foreign, data_below, cluster: found.map(|found| found.map(|(id, _)| id)) };
         self.refusals = etcd.refusals;
+        let leader = etcd.quorum.as_ref().and_then(|list| etcd.probes.get(&list.from)?.leader);
+        let leader = leader.filter(|id| Some(*id) != look.running).and_then(|id| cluster?.member(id));
+        let leader = leader.map(|member| (member.seat.name.clone(), member.seat.endpoint.clone()));
+        let leader_can_mend = word.can_mend && self.leader == leader;
+        self.leader = leader;
         let live: BTreeMap<String, Report> =
             statuses.into_iter().filter_map(|(name, status)| Some((name, status.report?))).collect();
 
@@ -196,13 +233,18 @@ impl Observer {
             store,
             external,
             tail,
+            audit,
+            leader_can_mend,
             disk,
+            contents,
             strangers,
             running: look.running,
             task: look.task,
             probes: etcd.probes,
             quorum: etcd.quorum,
             applied: etcd.applied,
+            impostors: BTreeSet::new(),
+            auth_on: etcd.auth_on,
             live,
         };
         (observation, version)
@@ -218,6 +260,36 @@ impl Observer {
         let (mount, disk) = fact(TIMEOUT, "the disk", inspect).await?;
         self.me.mount = mount;
         Ok(disk)
+    }
+
+    /// Reading the log takes a moment, so it is read again only when it has changed.
+    async fn contents(&mut self) -> Option<Contents> {
+        let (data_dir, known) = (self.node.data_dir.clone(), self.contents.clone());
+        let read = blocking(move || {
+            let fingerprint = data_dir.fingerprint()?;
+            if let Some(known) = known.filter(|(known, _)| *known == fingerprint) {
+                return Ok(known);
+            }
+            // etcd has the last word on files that we cannot read.
+            let contents = read_contents(data_dir.root()).inspect_err(|error| tracing::debug!("member/: {error:#}"));
+            Ok((fingerprint, contents.ok()))
+        });
+        self.contents = fact(TIMEOUT, "the disk", read).await.ok();
+        self.contents.as_ref()?.1
+    }
+
+    async fn audit(
+        &mut self,
+        store: &StoreView,
+        generation: Generation,
+        wanted: Audit,
+        memory: &Memory,
+    ) -> Option<Fact<Arc<Tail>>> {
+        let base = plan::journal_to_audit(store, generation, memory).filter(|_| wanted != Audit::Nothing)?;
+        let (ledger, known) = (&self.node.ledger, self.audited.clone().filter(|_| wanted == Audit::New));
+        let tail = fact(TIMEOUT, &ledger.store, list_journal(ledger, base, known)).await;
+        self.audited = tail.clone().ok().or(self.audited.take());
+        Some(tail)
     }
 
     async fn data_below(&self) -> Option<String> {
@@ -267,15 +339,4 @@ pub(super) async fn stirring(node: &Node, seen: &Observation) {
             return;
         }
     }
-}
-
-/// What leads on from `base` without a gap is not listed again.
-async fn list_journal(ledger: &Ledger, base: &SnapshotName, listed: Option<Arc<Tail>>) -> Result<Arc<Tail>> {
-    let (generation, from) = (base.generation, base.position.revision);
-    let known = listed.and_then(|tail| Some((tail.reach(generation, from)?, tail)));
-    let (reach, mut tail) = known.unwrap_or_else(|| (from, Arc::new(Tail::new(generation, from, Vec::new()))));
-    for segment in ledger.all_segments(generation, reach).await? {
-        Arc::make_mut(&mut tail).add(segment);
-    }
-    Ok(tail)
 }

@@ -51,7 +51,7 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
         snapshot_interval: config.snapshot.interval,
         snapshot_ttl: config.snapshot.ttl,
         keep: config.snapshot.keep,
-        journal: !config.snapshot.journal_interval.is_zero(),
+        journal_interval: config.snapshot.journal_interval,
         verify_interval: config.snapshot.verify_interval,
         recovery_wait: config.recovery.wait,
         manual_recovery: config.recovery.mode == RecoveryMode::Manual,
@@ -71,16 +71,6 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
     let metrics = Arc::new(Metrics::new(&settings)?);
     let (narrator, board) = Narrator::new(&me.name, programs.version.to_string(), metrics.clone());
     let dialer = Dialer::new(keeper.caller.clone());
-    let longest_turn = config.check_interval + LONGEST_TURN;
-    let server = Server {
-        board: board.clone(),
-        metrics: metrics.clone(),
-        dialer: dialer.clone(),
-        me: me.endpoint,
-        longest_turn,
-    };
-    tokio::spawn(server.serve(listener));
-
     let (mut ledger, external) =
         (Ledger::open(&config.snapshot.store), config.recovery.restore_from.as_ref().map(Ledger::open));
     let calls = metrics.calls.clone();
@@ -88,6 +78,16 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
     let node = Arc::new(Node { calls, config, programs, data_dir, ledger, external, dialer, discovery, bind, keeper });
     let group = GroupRequests::start(node.clone());
     let journal = Journal::start(node.clone());
+    let server = Server {
+        board: board.clone(),
+        journal: journal.watch_progress(),
+        metrics: metrics.clone(),
+        dialer: node.dialer.clone(),
+        me: me.endpoint,
+        check_interval: settings.check_interval,
+        longest_turn: settings.check_interval + LONGEST_TURN,
+    };
+    tokio::spawn(server.serve(listener));
     systemd::ready();
     Ok(Some(Supervisor {
         certificate_problems: certificates::tend(node.clone(), metrics, board),

@@ -1,12 +1,13 @@
 //! The slow actions, which run beside the loop and may be cancelled at any await.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::{Node, gate};
-use crate::backup::{self, Builder, Damaged, Drill, Uploader};
-use crate::cluster::{Claim, Generation, Id, LocalState, Record, Seat, Verdict, report_key};
+use crate::backup::{self, Builder, Damaged, Diverged, Drill, Uploader, lineage};
+use crate::cluster::{Backup, Claim, Generation, Id, LocalState, Record, Seat, Verdict, WriteTime, report_key};
 use crate::durable::{blocking, require_room};
 use crate::etcd::{compare, database_in, declare_users};
 use crate::plan::access::Access;
@@ -17,16 +18,17 @@ pub(super) async fn run(node: Arc<Node>, me: Seat, task: Task) -> Outcome {
     match carry_out(&node, &me, task).await {
         Ok(outcome) => outcome,
         Err(error) if error.is::<Damaged>() => Outcome::Damaged(format!("{error:#}")),
-        Err(error) => error
-            .downcast::<JournalEnd>()
-            .map_or_else(|error| Outcome::Failed(format!("{error:#}")), Outcome::JournalEnds),
+        Err(error) => match (error.downcast_ref::<Diverged>(), error.downcast_ref::<JournalEnd>()) {
+            (Some(Diverged(evidence)), _) => Outcome::OtherHistory(evidence.clone()),
+            (_, Some(end)) => Outcome::JournalEnds(end.clone()),
+            (None, None) => Outcome::Failed(format!("{error:#}")),
+        },
     }
 }
 
 async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
     let Node { ledger, programs, data_dir, .. } = node;
     let acl = node.config.etcd.init_acl.as_ref();
-    let uploader = |generation| Uploader { ledger, generation, node: &me.name };
     let done = match task {
         Task::Snapshot(generation, record) => {
             let member = node.dialer.client(&me.endpoint).await?;
@@ -38,19 +40,29 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
                     "this member's database is corrupt, and is not backed up; restart this node to have it rebuilt: {damage}"
                 )));
             }
-            let name = uploader(generation).captured(captured).await.map_err(worth_retrying)?;
+            let name =
+                Uploader { ledger, generation, node: &me.name }.captured(captured).await.map_err(worth_retrying)?;
             tracing::debug!("saved {name}");
             ledger.copy_record(&record).await
         }
-        Task::Salvage(generation) => {
-            match uploader(generation).salvage(programs, data_dir).await? {
-                Some(name) => tracing::info!("saved {name}"),
-                None => tracing::info!("the store already has all that this node holds"),
+        Task::Salvage(task) => {
+            let salvaged = backup::salvage(ledger, &me.name, programs, data_dir, task).await?;
+            salvaged.uploaded.iter().for_each(|name| tracing::info!("saved {name}"));
+            if salvaged.uploaded.is_empty() {
+                tracing::info!("the store already has all that this node holds");
             }
-            Ok(())
+            return Ok(if salvaged.is_whole { Outcome::Done } else { Outcome::SalvagedInPart });
         }
+        Task::CheckHistory(generation) => {
+            let member = node.dialer.client(&me.endpoint).await?;
+            let evidence = lineage::find_divergence(ledger, generation, &member).await?;
+            return Ok(evidence.map_or(Outcome::Done, Outcome::OtherHistory));
+        }
+        Task::ProbeStore => super::act::in_time(ledger.probe_backups(&me.name)).await,
         Task::CheckData => backup::check_data(programs, data_dir.root(), data_dir.scratch()?.path()).await,
-        Task::Build(claim, record, access) => build(node, me, &claim, *record, &access).await,
+        Task::Build(claim, record, access) => {
+            return build(node, me, &claim, *record, &access).await.map(Outcome::Built);
+        }
         Task::DeclareUsers { supervisors, .. } => {
             let edits = declare_users(&node.dialer.client(&me.endpoint).await?, acl, &supervisors).await?;
             if edits > 0 {
@@ -115,10 +127,18 @@ async fn expire(ledger: &Ledger, Expiry { snapshots, journal, drills, reports }:
 
 /// Damage in a file that we have just made says nothing about its source, or about the next attempt.
 fn worth_retrying(error: anyhow::Error) -> anyhow::Error {
-    anyhow!("{error:#}")
+    if error.is::<Damaged>() { anyhow!("{error:#}") } else { error }
 }
 
-async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &Access) -> Result<()> {
+/// For the report alone, so it neither fails a build nor holds one up for long.
+async fn last_write(source: Option<(&Ledger, &Backup)>) -> Option<WriteTime> {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let (ledger, backup) = source.filter(|(_, backup)| !backup.snapshot.is_ecos())?;
+    let found = tokio::time::timeout(PATIENCE, lineage::write_time(ledger, &backup.snapshot, backup.revision())).await;
+    found.ok()?.ok()
+}
+
+async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &Access) -> Result<Option<WriteTime>> {
     let acl = node.config.etcd.init_acl.as_ref();
     let source = match &claim.source {
         Some(source) if source.external => {
@@ -139,9 +159,9 @@ async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &A
         access,
         quota: node.config.etcd.backend_quota,
     };
-    let (built, data) = builder.build(source).await?;
+    let ((built, data), last_write) = tokio::try_join!(builder.build(source), async { Ok(last_write(source).await) })?;
     let uploader = Uploader { ledger: &node.ledger, generation, node: &me.name };
     uploader.file(&database_in(&built)).await.map_err(worth_retrying)?;
     let (data_dir, state) = (node.data_dir.clone(), LocalState { owner: me.clone(), record, data: Some(data) });
-    blocking(move || data_dir.install(&built, &state).map(|()| drop(scratch))).await
+    blocking(move || data_dir.install(&built, &state).map(|()| drop(scratch))).await.map(|()| last_write)
 }

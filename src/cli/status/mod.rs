@@ -1,5 +1,6 @@
 //! `etcd-warden status`
 
+mod backups;
 mod render;
 
 use std::collections::BTreeMap;
@@ -10,10 +11,10 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::ConfigFile;
 use super::operator::{Deployment, POLL, parse_duration};
 use super::output::{Progress, show, show_json, time};
 use super::snapshot::Listed;
-use super::{ConfigFile, point};
 use crate::cluster::{Cluster, Endpoint, Id, Member, Origin, Phase, Record, Role, Verdict, Version};
 use crate::config::Provider;
 use crate::etcd::{DataDir, Dialer};
@@ -51,10 +52,16 @@ struct Overview {
     leader: Option<String>,
     desired_size: Option<usize>,
     nodes: Vec<NodeOverview>,
-    snapshots: usize,
+    /// None: the store cannot be read.
+    snapshots: Option<usize>,
     newest_snapshot: Option<Listed>,
     /// The newest revision that a recovery would bring back.
     restorable_revision: Option<i64>,
+    /// When that was written, or else when its snapshot was taken.
+    restorable_time: Option<Timestamp>,
+    /// The age of the oldest write that the store lacks.
+    backup_lag_seconds: Option<f64>,
+    backup_allowance_seconds: u64,
     last_drill: Option<LastDrill>,
     origin: Option<Origin>,
     alarms: Vec<&'static str>,
@@ -163,6 +170,12 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
     );
     let addressed = nodes.iter().filter_map(|(name, endpoint)| Some((*name, (*endpoint)?)));
     let seeds = &deployment.config.join.endpoints;
+    // Before etcd is asked, so that a cluster which has less than the store has gone back.
+    let restorable = match (&view, cluster) {
+        (Ok(view), Some(cluster)) => backups::restorable(deployment, view, cluster.generation).await,
+        _ => Ok(None),
+    };
+    let found = restorable.as_ref().ok().copied().flatten();
     let (answers, statuses, joined) =
         tokio::join!(ask_members(dialer, cluster, None), peers.statuses(addressed), find_cluster(dialer, seeds));
 
@@ -201,28 +214,47 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
     // Under `join`, the old members come on top of the desired ones.
     let old = nodes.iter().filter(|node| node.unsupervised && !seeds.is_empty()).count();
     let wanted = (desired_size.unwrap_or(0) + old).min(plan::MAX_VOTERS);
-    let is_split = statuses.values().any(|it| it.step == Wait::Disagreement.label());
-    let trouble = is_split
+    let reported_lag = statuses.values().filter_map(|status| status.backup_lag_seconds).reduce(f64::max);
+    let reached = answers.probes.values().map(|probe| probe.revision).max();
+    let lag = match cluster {
+        Some(cluster) => backups::lag(deployment, cluster.generation, found, (reported_lag, reached)).await,
+        None => None,
+    };
+    let anyone_says = |wait: Wait| statuses.values().any(|status| status.step == wait.label());
+    let is_active = record.is_some_and(|record| record.phase == Phase::Active);
+    let has_gone_back =
+        answers.quorum.as_ref().zip(found).is_some_and(|(list, found)| list.revision < found.end.revision);
+    let has_impostors = cluster.is_some_and(|it| it.not_lost().any(|member| it.impostors.contains(&member.id)));
+    let trouble = anyone_says(Wait::Disagreement)
         .then(|| "the members' data differ".to_owned())
+        .or_else(|| {
+            (has_impostors && is_active || anyone_says(Wait::Impostors(Vec::new())))
+                .then(|| "another cluster answers under our members' ids".to_owned())
+        })
+        .or_else(|| {
+            (has_gone_back && is_active || anyone_says(Wait::OtherHistory(String::new())))
+                .then(|| "the store holds another history than the cluster serves".to_owned())
+        })
         .or_else(|| {
             is_elsewhere
                 .then(|| "`join` leads to another cluster than this one, which was formed without it".to_owned())
         })
         .or_else(|| outage(record, answers.quorum.is_some(), &alarms))
         .or_else(|| degradation(&nodes, wanted))
-        .or_else(|| view.is_err().then(|| "the store cannot be read".to_owned()));
+        .or_else(|| view.is_err().then(|| "the store cannot be read".to_owned()))
+        .or_else(|| backups::trouble(deployment, (view.as_ref().ok()?, cluster?.generation), &restorable, lag));
     let catalog = view.as_ref().ok().map(|view| &view.catalog);
-    let (mut restorable_revision, mut last_drill) = (None, None);
-    if let (Ok(view), Some(cluster)) = (&view, cluster) {
-        restorable_revision =
-            point::newest(deployment, view, cluster.generation).await.ok().flatten().map(|it| it.revision());
-        if let Some(drill) = view.catalog.newest_drill(cluster.generation) {
-            let text = deployment.ledger.drill_report(drill).await.ok().flatten().map(|report| report.text);
-            last_drill = Some(LastDrill { time: drill.time, result: drill.verdict, text });
-        }
+    let mut last_drill = None;
+    if let Some(drill) = catalog.zip(cluster).and_then(|(catalog, cluster)| catalog.newest_drill(cluster.generation)) {
+        let text = deployment.ledger.drill_report(drill).await.ok().flatten().map(|report| report.text);
+        last_drill = Some(LastDrill { time: drill.time, result: drill.verdict, text });
     }
+    let unlisted = restorable.as_ref().err().map(|error| format!("{error:#}"));
     Overview {
-        restorable_revision,
+        restorable_revision: found.map(|found| found.end.revision),
+        restorable_time: found.map(|found| found.end.time),
+        backup_lag_seconds: lag,
+        backup_allowance_seconds: backups::allowance(deployment).as_secs(),
         last_drill,
         name: record.map(|record| record.scope.name.clone()),
         healthy: trouble.is_none(),
@@ -237,14 +269,14 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
             .map(|member| member.seat.name.clone()),
         desired_size,
         nodes,
-        snapshots: catalog.map_or(0, |catalog| catalog.snapshots.len()),
+        snapshots: catalog.map(|catalog| catalog.snapshots.len()),
         newest_snapshot: catalog
             .zip(cluster)
             .and_then(|(catalog, cluster)| catalog.of(cluster.generation).next())
             .map(Listed::from),
         origin: cluster.and_then(|cluster| cluster.origin.clone()),
         alarms,
-        problems: [answers.refusals, problems(&view, &statuses), Vec::from_iter(zone)].concat(),
+        problems: [answers.refusals, problems(&view, &statuses), unlisted.into_iter().chain(zone).collect()].concat(),
     }
 }
 

@@ -64,22 +64,21 @@ pub fn text(overview: &Overview, config: &Config) -> String {
     lines.extend(long.iter().map(|(names, reason)| format!("{}: {reason}\n", names.join(", "))));
 
     let reached = overview.nodes.iter().filter_map(|node| node.revision).max();
-    lines.extend(overview.restorable_revision.map(|revision| {
-        match reached.map(|reached| reached.saturating_sub(revision)) {
-            Some(behind @ 1..) => format!("Restorable: up to revision {revision}, {behind} behind the cluster"),
-            _ => format!("Restorable: up to revision {revision}"),
-        }
+    lines.extend(overview.restorable_revision.zip(overview.restorable_time).map(|(revision, time)| {
+        let behind = reached.map(|reached| reached.saturating_sub(revision)).filter(|behind| *behind > 0);
+        let behind = behind.map(|behind| format!(", {behind} behind the cluster")).unwrap_or_default();
+        format!("Restorable: up to revision {revision}{behind}, from {}", ago(time))
     }));
-    lines.push(match &overview.newest_snapshot {
-        Some(newest) => {
+    lines.push(match (overview.snapshots, &overview.newest_snapshot) {
+        (None, _) => "Snapshots: unknown, since the store cannot be read".to_owned(),
+        (Some(count), Some(newest)) => {
             format!(
-                "Snapshots: {}; the newest has revision {} and was taken {}",
-                overview.snapshots,
+                "Snapshots: {count}; the newest has revision {} and was taken {}",
                 newest.revision,
                 ago(newest.time)
             )
         }
-        None => "Snapshots: none of this generation".to_owned(),
+        (Some(_), None) => "Snapshots: none of this generation".to_owned(),
     });
     lines.extend(overview.last_drill.iter().map(|drill| {
         format!("Last drill: {}; {}", ago(drill.time), drill.text.as_deref().unwrap_or(drill.result.label()))

@@ -1,6 +1,7 @@
 //! Reads a bbolt file, which is a B+tree of buckets that are B+trees. No crate reads the ones that etcd writes.
 
 mod append;
+mod backwards;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
