@@ -83,8 +83,13 @@ pub(super) struct Lag {
     was_serving: bool,
     whole_audit_at: Duration,
     whole_audit_is_due: bool,
+    /// The lag was unusual at the last look, or at some time during the snapshot that is under way.
+    was_unusual: bool,
     /// When this node last finished a snapshot during a lag.
     snapshot_at: Option<Duration>,
+    /// Our recorder's last known end, and whether that has moved since the lag became unusual.
+    recorded: Option<i64>,
+    has_recorded: bool,
     /// How often the recorder has been told to start afresh.
     pub restarts: u32,
     probed_at: Option<Duration>,
@@ -115,6 +120,11 @@ impl Lag {
         }
         let stored = lag.stored;
         lag.sightings.retain(|(seen, _)| stored.is_none_or(|it| seen.revision > it.revision || seen.users > it.users));
+        let recorded = now.seen.tail.iter().flatten().find_map(|tail| tail.segments.last()).map(|last| last.last);
+        lag.has_recorded = lag.was_unusual && (lag.has_recorded || recorded > lag.recorded);
+        lag.recorded = recorded.max(lag.recorded);
+        // The store shows a snapshot a moment before its task ends.
+        lag.was_unusual = lag.is_unusual(now) || lag.was_unusual && matches!(now.seen.task, Some(Task::Snapshot(..)));
         lag
     }
 
@@ -191,9 +201,10 @@ impl Lag {
         }
     }
 
-    pub fn note_snapshot(&mut self, uptime: Duration, is_stuck: bool) {
-        if is_stuck {
-            (self.snapshot_at, self.restarts) = (Some(uptime), self.restarts.wrapping_add(1));
+    pub fn note_snapshot(&mut self, uptime: Duration) {
+        if self.was_unusual {
+            self.snapshot_at = Some(uptime);
+            self.restarts = self.restarts.wrapping_add(u32::from(!self.has_recorded));
         }
     }
 

@@ -232,8 +232,7 @@ impl Memory {
             (Action::Ask(_, Change::MoveLeader(_)), _) => self.damaged_pages = self.damaged_pages.and(Some(true)),
             (Action::Begin(Task::Snapshot(..)), Outcome::Done) => {
                 (self.expiry_is_next, self.damaged_pages) = (true, None);
-                let is_stuck = self.timers.keys().any(|condition| matches!(condition, Condition::Stuck(..)));
-                self.lag.note_snapshot(self.uptime, is_stuck);
+                self.lag.note_snapshot(self.uptime);
             }
             (_, Outcome::OtherHistory(evidence)) => self.note_history(History::Other(evidence.clone())),
             (Action::Begin(Task::CheckHistory(_)), Outcome::Done) => self.note_history(History::Ours),
