@@ -21,6 +21,8 @@ pub enum Fault {
     RefuseSnapshotDownloads,
     RefuseSegmentUploads,
     RefuseRecordCopies,
+    /// Refuses every write of a snapshot or a segment, and of what lies beside them. The record can still be written.
+    RefuseBackups,
     /// Each takes two seconds.
     SlowSnapshotUploads,
     /// Holds every joiner at the learner stage.
@@ -95,6 +97,12 @@ async fn forward(State(proxy): State<S3Proxy>, request: Request) -> Response {
             return proxy.refuse(500);
         }
         Fault::RefuseRecordCopies if head.method == Method::PUT && path.ends_with("/record.json") => {
+            return proxy.refuse(403);
+        }
+        Fault::RefuseBackups
+            if matches!(head.method, Method::PUT | Method::POST)
+                && ["/orders/backups/", "/orders/journal/"].iter().any(|folder| path.contains(folder)) =>
+        {
             return proxy.refuse(403);
         }
         Fault::SlowSnapshotUploads if head.method == Method::PUT && is_snapshot => {
