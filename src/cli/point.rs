@@ -12,13 +12,14 @@ use super::wrong_call;
 use crate::backup::{Damaged, journal};
 use crate::cluster::{Backup, Generation, SegmentName};
 use crate::plan::StoreView;
-use crate::plan::timeline::{Found, Moment, Outside, Point, Rest, Timeline};
+use crate::plan::timeline::{Found, Misdated, Moment, Outside, Point, Rest, Timeline};
 
 /// How long a point that the cluster has passed is given to reach the store.
 const JOURNAL_PATIENCE: Duration = Duration::from_secs(5);
 /// A time this far from both ends of a stretch that the journal did not watch is refused.
 const BLIND_FOR: SignedDuration = SignedDuration::from_secs(10);
 const MEMBERS_PATIENCE: Duration = Duration::from_secs(3);
+const CHOOSE_A_REVISION: &str = "choose a --revision from `etcd-warden journal log`";
 
 #[derive(clap::Args)]
 #[group(id = "point", multiple = false)]
@@ -118,7 +119,11 @@ pub async fn with_backup<T>(
         let (view, _) = deployment.ledger.view().await?;
         let mut timeline = outline(deployment, &view, asks_members).await?;
         timeline.snapshots.retain(|name| !damaged.contains(name));
-        if let Some(base) = timeline.base(point).cloned() {
+        if let Point::Time(time) = point {
+            // A wrong clock may show anywhere in the journal, however far from the segment that it misdated.
+            list_all(deployment, &mut timeline).await?;
+            check_clocks(deployment, &timeline, time).await?;
+        } else if let Some(base) = timeline.base(point).cloned() {
             let has_passed = |listed: &[SegmentName]| listed.last().is_some_and(|last| point.is_before(last.into()));
             let segments = deployment.ledger.segments(base.generation, base.position.revision, has_passed).await?;
             timeline.segments.insert(base.generation, segments);
@@ -130,6 +135,7 @@ pub async fn with_backup<T>(
                 tokio::time::sleep(POLL).await;
                 continue;
             }
+            Err(_) if matches!(point, Point::Time(_)) => {}
             Err(_) => list_all(deployment, &mut timeline).await?,
         }
         let found =
@@ -139,7 +145,7 @@ pub async fn with_backup<T>(
             let last = found.moment;
             note(format_args!("warning: no member answers to confirm that {last} was the last before {point}"));
         }
-        let backup = narrow(deployment, found, point).await?;
+        let backup = narrow(deployment, &timeline, found, point).await?;
         match read(&backup).await {
             Err(error) if error.is::<Damaged>() => {
                 note(format_args!("warning: {error:#}"));
@@ -161,12 +167,38 @@ fn is_coming(timeline: &Timeline, point: Point) -> bool {
     live.is_some_and(|live| !point.is_after(live))
 }
 
+/// Refuses a time around which the names of the backups show a wrong clock.
+async fn check_clocks(deployment: &Deployment, timeline: &Timeline, time: Timestamp) -> Result<()> {
+    let now = Timestamp::now();
+    if timeline.misdated(time, now, &[]).is_none() {
+        return Ok(());
+    }
+    let contradicting = timeline.snapshots.iter().filter_map(|snapshot| timeline.contradicting(snapshot));
+    let mut segments = journal::download(&deployment.ledger, contradicting.cloned().collect());
+    let mut caught_up = Vec::new();
+    while let Some((name, segment)) = segments.next().await {
+        match segment {
+            Err(error) if error.is::<Damaged>() => {}
+            other => caught_up.extend(other?.revisions.last().is_some_and(|last| last.late).then_some(name)),
+        }
+    }
+    timeline.misdated(time, now, &caught_up).map_or(Ok(()), |proof| Err(wrong_clock(time, proof)))
+}
+
+fn wrong_clock(time: Timestamp, proof: Misdated) -> anyhow::Error {
+    wrong_call(anyhow!("{time:.3} cannot be matched to a revision: {proof}; {CHOOSE_A_REVISION}"))
+}
+
 /// Only a segment's contents tell which of its revisions came before a time.
-async fn narrow(deployment: &Deployment, found: Found<'_>, point: Point) -> Result<Backup> {
+async fn narrow(deployment: &Deployment, timeline: &Timeline, found: Found<'_>, point: Point) -> Result<Backup> {
     let mut last = found.moment;
     let mut straddling = journal::download(&deployment.ledger, found.straddling.into_iter().cloned().collect());
     if let (Point::Time(time), Some((_, segment))) = (point, straddling.next().await) {
         let revisions = segment.with_context(|| format!("the nearest moment before that is {last}"))?.revisions;
+        let watched = revisions.iter().filter(|it| !it.late).map(|it| Moment { revision: it.number, time: it.time() });
+        if let Some(proof) = timeline.misdated_within(&found, &watched.collect::<Vec<_>>(), time, Timestamp::now()) {
+            return Err(wrong_clock(time, proof));
+        }
         for next in revisions.iter().filter(|next| next.number > found.moment.revision) {
             let moment = Moment { revision: next.number, time: next.time() };
             if moment.time <= time {
@@ -178,8 +210,7 @@ async fn narrow(deployment: &Deployment, found: Found<'_>, point: Point) -> Resu
             );
             let is_blind = time.duration_since(last.time).min(moment.time.duration_since(time)) > BLIND_FOR;
             if next.late && is_blind {
-                let remedy = "choose a --revision from `etcd-warden journal log`";
-                return Err(wrong_call(anyhow!("{point} cannot be told apart: {doubt}; {remedy}")));
+                return Err(wrong_call(anyhow!("{point} cannot be told apart: {doubt}; {CHOOSE_A_REVISION}")));
             } else if next.late {
                 note(format_args!("warning: {doubt}"));
             }
