@@ -8,7 +8,8 @@ use serde_json::json;
 
 use crate::harness::node::{etcd_at, kill};
 use crate::harness::plain::PlainCluster;
-use crate::harness::{Platform, Site};
+use crate::harness::s3_proxy::Fault;
+use crate::harness::{Clients, Platform, Site};
 use crate::{Samples, report, running, runs, site, time_until};
 
 /// Every node answers a linearizable read as a voter.
@@ -127,4 +128,45 @@ pub async fn writes_lost() {
         rates.0.push(acknowledged.len() as f64 / (end - started).as_secs_f64());
     }
     report("writes lost with all disks, on S3, s", format!("{lost}; at {rates} writes a second"), "2 in every run");
+}
+
+pub async fn writes_lost_with_one_disk_left() {
+    let (site, mut lost) = (running(Platform::Static, 3, json!({})).await, Samples::default());
+    for _ in 0..runs(30) {
+        let (generation, clients) = (site.healthy().await.generation, Clients::start_unpaced(&site, 32));
+        clients.progress().await;
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(500..1500))).await;
+        site.keep_only_the_disk_of(&*site.leader().await).await;
+        site.recovered_to(generation + 1).await;
+        lost.0.push(clients.count_lost(&site).await as f64);
+    }
+    let total: f64 = lost.0.iter().sum();
+    report("acknowledged writes lost with all disks but the leader's", format!("{lost}; {total} in all"), "0");
+}
+
+pub async fn when_backups_fail() {
+    let [mut refused, mut hung, mut told] = [(); 3].map(|()| Samples::default());
+    for _ in 0..runs(3) {
+        for (samples, fault) in [(&mut refused, Fault::Answer(403)), (&mut hung, Fault::Hang)] {
+            let site = site(Platform::StaticOnS3, 3, json!({})).await;
+            let (proxies, leader) = (site.start_with_own_proxies().await, site.leader().await);
+            proxies[&leader.name].set(fault);
+            let (started, _clients) = (Instant::now(), Clients::start(&site));
+            site.successor_of(&leader).await;
+            samples.0.push(started.elapsed().as_secs_f64());
+            kill(&site.nodes).await;
+        }
+        let site = running(Platform::StaticOnS3, 3, json!({})).await;
+        site.store.fail(Fault::RefuseBackups);
+        let (started, _clients) = (Instant::now(), Clients::start(&site));
+        let says_so = async || {
+            let status = site.cli(&["status"]).await;
+            status.code == 1 && status.stderr.contains("the backups are behind")
+        };
+        told.0.push(time_until(started, says_so).await);
+        kill(&site.nodes).await;
+    }
+    report("the store refuses the leader alone, to another leader, s", refused, "20");
+    report("the store hangs for the leader alone, to another leader, s", hung, "20");
+    report("the store refuses all backups, until `status` exits 1, s", told, "45");
 }

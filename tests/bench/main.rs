@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use harness::{Platform, Site};
 use serde_json::{Value, json};
 
-const GROUPS: [&str; 6] = ["faults", "loss", "snapshot", "replay", "throughput", "size"];
+const GROUPS: [&str; 8] = ["faults", "loss", "survivor", "handover", "snapshot", "replay", "throughput", "size"];
 
 /// The harness shortens `check-interval` for the tests, and a blank value is the default.
 async fn site(platform: Platform, size: usize, mut settings: Value) -> Site {
@@ -78,6 +78,8 @@ async fn main() {
         match group {
             "faults" => faults::recovery_times().await,
             "loss" => faults::writes_lost().await,
+            "survivor" => faults::writes_lost_with_one_disk_left().await,
+            "handover" => faults::when_backups_fail().await,
             "snapshot" => backups::snapshot_and_restore().await,
             "replay" => backups::replay().await,
             "throughput" => throughput::with_and_without_a_supervisor().await,

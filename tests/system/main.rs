@@ -1,9 +1,11 @@
 //! The binary as users run it, on real etcd, MinIO and moto. `make test` sets those up.
 
 mod adoption;
+mod backup_lag;
 mod backups;
 mod bad_certificates;
 mod bad_input;
+mod clocks;
 mod cloud;
 mod commands;
 mod corruption;
@@ -21,12 +23,14 @@ mod journal;
 mod kubernetes;
 mod life_cycle;
 mod monitoring;
+mod one_history;
 mod operator;
 mod partitions;
 mod point_in_time;
 mod record_faults;
 mod replay;
 mod soak;
+mod survivors;
 mod tls;
 mod upgrades;
 mod upkeep;

@@ -1,6 +1,6 @@
 //! Clients that write and read throughout a test, and the checks on what they were told.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -42,9 +42,18 @@ impl Clients {
     }
 
     pub fn start_several(site: &Site, count: usize) -> Clients {
+        Clients::start_at(site, count, PACE)
+    }
+
+    /// Each sends its next request as soon as it has an answer, so that writes are in flight at every moment.
+    pub fn start_unpaced(site: &Site, count: usize) -> Clients {
+        Clients::start_at(site, count, Duration::ZERO)
+    }
+
+    fn start_at(site: &Site, count: usize, pace: Duration) -> Clients {
         let mut clients = Clients { answers: Arc::default(), tasks: JoinSet::new() };
         for _ in 0..count {
-            clients.tasks.spawn(work(site.addresses.clone(), site.writer.clone(), clients.answers.clone()));
+            clients.tasks.spawn(work(site.addresses.clone(), site.writer.clone(), clients.answers.clone(), pace));
         }
         clients
     }
@@ -81,22 +90,22 @@ impl Clients {
 
     /// Every write must be there, unless the history says that its generation was restored to an earlier revision.
     pub async fn assert_only_reported_loss(self, site: &Site) -> usize {
-        let mut clusters = BTreeMap::new();
-        for key in site.store.keys().await.iter().filter(|key| key.ends_with("/record.json")) {
-            let record: serde_json::Value = serde_json::from_slice(&site.store.get(key).await.unwrap()).unwrap();
-            clusters.insert(record["cluster"]["generation"].as_str().unwrap().to_owned(), record["cluster"].clone());
-        }
-        let kept_until = |cluster: &serde_json::Value| {
-            let snapshot = cluster["origin"]["snapshot"].as_str()?;
-            let source = clusters[snapshot.split('/').next()?]["id"].as_str()?;
-            Some((u64::from_str_radix(source, 16).ok()?, super::site::kept_until(&cluster["origin"])?))
-        };
-        let cuts: HashMap<u64, i64> = clusters.values().filter_map(kept_until).collect();
-        self.assert_kept(site, |cluster, revision| cuts.get(&cluster).is_none_or(|cut| revision <= *cut)).await
+        let cuts = site.reported_cuts().await;
+        let is_reported_kept = |cluster, revision| cuts.get(&cluster).is_none_or(|cut| revision <= *cut);
+        let (kept, lost) = self.assert_kept(site, is_reported_kept).await;
+        // With nothing missing up to a cut and nothing kept after it, what came back is a prefix of the history.
+        let beyond = kept.iter().find(|write| !is_reported_kept(write.cluster, write.revision));
+        assert!(beyond.is_none(), "{beyond:?} was kept, though its cluster was cut before it: {cuts:?}");
+        lost.len()
     }
 
-    /// Returns how many acknowledged writes are missing, all of them allowed to be.
-    async fn assert_kept(mut self, site: &Site, must_stay: impl Fn(u64, i64) -> bool) -> usize {
+    #[allow(dead_code, reason = "the benchmark reports what a test would assert")]
+    pub async fn count_lost(self, site: &Site) -> usize {
+        self.assert_kept(site, |_, _| false).await.1.len()
+    }
+
+    /// Returns the acknowledged writes that are there, and those that are missing and allowed to be.
+    async fn assert_kept(mut self, site: &Site, must_stay: impl Fn(u64, i64) -> bool) -> (Vec<Answer>, Vec<Answer>) {
         self.progress().await;
         self.tasks.abort_all();
         while let Some(ended) = self.tasks.join_next().await {
@@ -111,12 +120,13 @@ impl Clients {
         let found = eventually("the keys can be read", read_all).await;
         let stored: HashMap<&str, i64> =
             found.kvs().iter().map(|pair| (pair.key_str().unwrap(), pair.mod_revision())).collect();
-        let is_missing =
-            |answer: &&Answer| answer.written.as_deref().is_some_and(|key| stored.get(key) != Some(&answer.revision));
-        let (lost, excused): (Vec<&Answer>, Vec<_>) =
-            answers.iter().filter(is_missing).partition(|answer| must_stay(answer.cluster, answer.revision));
+        let is_there =
+            |write: &Answer| write.written.as_deref().and_then(|key| stored.get(key)) == Some(&write.revision);
+        let (kept, missing): (Vec<_>, Vec<_>) =
+            answers.into_iter().filter(|it| it.written.is_some()).partition(is_there);
+        let lost: Vec<&Answer> = missing.iter().filter(|write| must_stay(write.cluster, write.revision)).collect();
         assert!(lost.is_empty(), "{} acknowledged writes are lost, the first of them {:?}", lost.len(), lost[0]);
-        excused.len()
+        (kept, missing)
     }
 }
 
@@ -140,11 +150,13 @@ fn assert_one_history(answers: &[Answer]) {
     assert_eq!(distinct.len(), clusters.len(), "two clusters took turns: {clusters:?}");
 }
 
-async fn work(addresses: Addresses, credentials: Credentials, answers: Arc<Mutex<Vec<Answer>>>) {
+async fn work(addresses: Addresses, credentials: Credentials, answers: Arc<Mutex<Vec<Answer>>>, pace: Duration) {
     let mut connections = HashMap::new();
     let mut last_write: Option<(String, u64)> = None;
+    let mut pause = pace;
     loop {
-        sleep(PACE).await;
+        // After a failure, even an unpaced client pauses.
+        sleep(std::mem::replace(&mut pause, PACE)).await;
         let Some(address) = fastrand::choice(addresses.lock().unwrap().clone()) else { continue };
         let mut etcd = match connections.remove(&address) {
             Some(etcd) => etcd,
@@ -176,5 +188,6 @@ async fn work(addresses: Addresses, credentials: Credentials, answers: Arc<Mutex
             last_write = Some((key, done.header().unwrap().cluster_id()));
         }
         connections.insert(address, etcd);
+        pause = pace;
     }
 }

@@ -1,8 +1,10 @@
 //! All that a test needs besides its story. Every address here is on loopback, or in our own network namespaces.
 
 pub mod bucket;
+pub mod bulk;
 pub mod by_hand;
 pub mod clients;
+pub mod clock;
 pub mod cloud;
 pub mod network;
 pub mod node;

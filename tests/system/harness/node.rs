@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use super::pki::Credentials;
-use super::{eventually, until};
+use super::site::Run;
+use super::{eventually, tools, until};
 
 pub struct Node {
     pub name: String,
@@ -148,6 +149,12 @@ impl Node {
         fs::remove_dir_all(self.data_dir()).unwrap();
     }
 
+    /// Replaces the data directory with the copy that `copy_disks` made.
+    pub async fn roll_back(&self) {
+        self.wipe();
+        copy_folder(&self.folder.join("copy"), &self.data_dir()).await;
+    }
+
     pub async fn etcd(&self) -> Client {
         let tls = self.root.lock().unwrap().clone();
         self.etcd_as(tls).await
@@ -160,6 +167,11 @@ impl Node {
     /// What this member has applied, which it tells without a quorum too.
     pub async fn revision(&self) -> i64 {
         self.etcd().await.status().await.unwrap().header().unwrap().revision()
+    }
+
+    /// Whether its etcd says that it leads, whatever the supervisor is doing.
+    pub async fn leads(&self) -> bool {
+        self.etcd().await.status().await.is_ok_and(|status| status.leader() == status.header().unwrap().member_id())
     }
 
     pub async fn accepts_clients(&self) -> bool {
@@ -228,6 +240,47 @@ pub async fn kill(nodes: &[impl std::ops::Deref<Target = Node>]) {
         node.exit().await;
     }
     until("etcd has died with its supervisor", async || !children.iter().any(|child| is_alive(*child))).await;
+}
+
+/// Supervisors and their children that stand still, until this is dropped.
+pub struct Frozen(Vec<u32>);
+
+impl Frozen {
+    fn send(&self, which: Signal) {
+        // A child may have ended since it was listed.
+        let pids = self.0.iter().filter_map(|pid| Pid::from_raw(pid.cast_signed()));
+        pids.for_each(|pid| _ = rustix::process::kill_process(pid, which));
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.send(Signal::CONT);
+    }
+}
+
+pub async fn freeze(nodes: &[impl std::ops::Deref<Target = Node>]) -> Frozen {
+    nodes.iter().for_each(|node| node.signal(Signal::STOP));
+    let supervisors = nodes.iter().map(|node| node.pid().unwrap());
+    let frozen = Frozen(supervisors.flat_map(|pid| children_of(pid).into_iter().chain([pid])).collect());
+    frozen.send(Signal::STOP);
+    let stands = |pid: &u32| {
+        !is_alive(*pid) || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") T "))
+    };
+    until("the processes stand still", async || frozen.0.iter().all(stands)).await;
+    frozen
+}
+
+async fn copy_folder(from: &Path, to: &Path) {
+    Run::of(tools::command("/bin/cp").arg("-a").arg(from).arg(to)).await.succeeded();
+}
+
+/// Copies the data directories of running nodes at one moment, as a snapshot of their virtual machines would.
+pub async fn copy_disks(nodes: &[impl std::ops::Deref<Target = Node>]) {
+    let _frozen = freeze(nodes).await;
+    for node in nodes {
+        copy_folder(&node.data_dir(), &node.folder.join("copy")).await;
+    }
 }
 
 /// Sends all of them SIGTERM at one moment, and expects each to stop cleanly.

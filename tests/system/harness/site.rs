@@ -1,6 +1,6 @@
 //! One deployment: its nodes, its store, and on AWS its group.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 use std::rc::Rc;
@@ -14,7 +14,7 @@ use super::bucket::Bucket;
 use super::clients::Addresses;
 use super::cloud::Cloud;
 use super::network::Network;
-use super::node::{Node, kill, stop};
+use super::node::{Node, kill, signal, stop};
 use super::objects::Objects;
 use super::pki::{Authorities, Credentials, Pair};
 use super::s3_proxy::S3Proxy;
@@ -263,6 +263,21 @@ impl Site {
         self.nodes.iter().filter(|node| node.pid().is_none()).for_each(|node| self.start(node));
     }
 
+    /// Starts the cluster with a way to the store for each supervisor, by its name, that can fail on its own.
+    /// Commands still go through the site's proxy.
+    pub async fn start_with_own_proxies(&self) -> BTreeMap<String, S3Proxy> {
+        let mut proxies = BTreeMap::new();
+        for node in &self.nodes {
+            let proxy = S3Proxy::start(&self.network.store(), &self.store.proxy().url).await;
+            node.settings.replace(json!({"snapshot": {"endpoint": proxy.url}}));
+            proxies.insert(node.name.clone(), proxy);
+        }
+        self.start_all();
+        self.healthy().await;
+        self.nodes.iter().for_each(|node| drop(node.settings.replace(json!({}))));
+        proxies
+    }
+
     /// Restarts the nodes one by one, on today's settings.
     pub async fn roll(&self, after_each: impl AsyncFn(&Site)) {
         for node in &self.nodes {
@@ -329,6 +344,30 @@ impl Site {
         nodes.iter().for_each(|node| self.start(node));
     }
 
+    /// Kills every node at one moment, and starts them again with only this one's disk left.
+    pub async fn keep_only_the_disk_of(&self, survivor: &Node) {
+        // `kill` takes long enough for an etcd to finish its writes and flush its database, so the etcds die first.
+        let etcds = futures::future::join_all(self.nodes.iter().map(|node| node.etcd_pid())).await;
+        self.nodes.iter().for_each(|node| node.signal(Signal::STOP));
+        etcds.into_iter().for_each(|etcd| signal(etcd, Signal::KILL));
+        kill(&self.nodes).await;
+        self.others(survivor).iter().for_each(|node| node.wipe());
+        self.start_all();
+    }
+
+    /// Waits until the etcd of another node than this one leads.
+    pub async fn successor_of(&self, leader: &Node) -> Rc<Node> {
+        eventually("another member leads", async || {
+            for node in self.others(leader) {
+                if node.leads().await {
+                    return Some(node);
+                }
+            }
+            None
+        })
+        .await
+    }
+
     pub async fn leader(&self) -> Rc<Node> {
         eventually("a node leads", async || {
             for node in self.nodes.iter().filter(|node| node.pid().is_some()) {
@@ -380,6 +419,26 @@ impl Site {
         .await
     }
 
+    /// What `status --json` prints, whether the cluster is healthy or not.
+    pub async fn overview(&self) -> Value {
+        serde_json::from_str(&self.cli(&["status", "--json"]).await.stdout).unwrap()
+    }
+
+    /// For each cluster that was rebuilt, by its id, the last revision that its successor reports to have kept.
+    pub async fn reported_cuts(&self) -> BTreeMap<u64, i64> {
+        let mut clusters = BTreeMap::new();
+        for key in self.store.keys().await.iter().filter(|key| key.ends_with("/record.json")) {
+            let record: Value = serde_json::from_slice(&self.store.get(key).await.unwrap()).unwrap();
+            clusters.insert(record["cluster"]["generation"].as_str().unwrap().to_owned(), record["cluster"].clone());
+        }
+        let cut = |cluster: &Value| {
+            let snapshot = cluster["origin"]["snapshot"].as_str()?;
+            let source = clusters[snapshot.split('/').next()?]["id"].as_str()?;
+            Some((u64::from_str_radix(source, 16).ok()?, kept_until(&cluster["origin"])?))
+        };
+        clusters.values().filter_map(cut).collect()
+    }
+
     pub async fn snapshots(&self) -> Vec<Value> {
         self.cli(&["snapshot", "list", "--json"]).await.json().as_array().unwrap().clone()
     }
@@ -422,6 +481,21 @@ impl Site {
     pub async fn value(&self, key: &str) -> Option<String> {
         let found = eventually("a read succeeds", async || self.nodes[0].etcd().await.get(key, None).await.ok()).await;
         found.kvs().first().map(|pair| pair.value_str().unwrap().to_owned())
+    }
+
+    /// Writes that many keys under the prefix, one in each revision, and returns the last revision.
+    pub async fn put_keys(&self, prefix: &str, count: i64) -> i64 {
+        let mut revision = 0;
+        for key in 0..count {
+            revision = self.put(&format!("{prefix}{key}"), "value").await;
+        }
+        revision
+    }
+
+    pub async fn count_keys(&self, prefix: &str) -> i64 {
+        let options = etcd_client::GetOptions::new().with_prefix().with_count_only();
+        let count = async || self.nodes[0].etcd().await.get(prefix, Some(options.clone())).await.ok();
+        eventually("a read succeeds", count).await.count()
     }
 
     pub async fn assert_members_agree(&self) {
