@@ -1,15 +1,21 @@
 //! A restore drill: the newest backup is restored in private, and compared with a live member at the same revision.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::restore::restore;
+use super::journal::ANY_REVISION;
+use super::restore::{History, restore};
 use super::{Damaged, damaged};
 use crate::cluster::{Backup, DrillName, DrillReport, Generation, Id, Seat, Verdict, segment};
 use crate::etcd::{Client, KeyHash, PrivateEtcd, Programs, Startup};
 use crate::plan::JournalEnd;
 use crate::store::Ledger;
+
+/// How long a hole in the journal is given to close, and how often the store is listed meanwhile.
+const LOOKS_AT_A_HOLE: usize = 10;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 
 pub struct Drill<'a> {
     pub ledger: &'a Ledger,
@@ -24,10 +30,15 @@ pub struct Drill<'a> {
 impl Drill<'_> {
     /// An error says nothing about the backup: the drill itself could not be held.
     pub async fn hold(&self) -> Result<DrillReport> {
-        let (mut backup, mut highest) = self.newest().await?;
-        if highest > backup.revision() {
-            // The snapshot that closes a gap may have come between the two listings.
-            (backup, highest) = self.newest().await?;
+        let (mut backup, highest) = self.newest().await?;
+        // A segment may have overtaken another, or the snapshot that closes a gap be on its way. Only the holes of the
+        // first listing count, since under heavy writes each listing may show a new one.
+        for _ in 0..LOOKS_AT_A_HOLE {
+            if backup.revision() >= highest {
+                break;
+            }
+            tokio::time::sleep(BETWEEN_LOOKS).await;
+            (backup, _) = self.newest().await?;
         }
         let revision = backup.revision();
         if highest > revision {
@@ -80,7 +91,9 @@ impl Drill<'_> {
     /// None: no hash that is comparable with `live` can be had.
     async fn restore_and_hash(&self, backup: &Backup, live: Option<KeyHash>) -> Result<Option<KeyHash>> {
         let (data_dir, trial) = (self.scratch.join("drill"), Generation { number: Generation::IMPORTED, id: Id(0) });
-        restore(self.programs, (self.ledger, backup), (self.by, trial), None, &data_dir).await?;
+        // The hash covers all the history that the live member has, and that fits: it is in that member's database.
+        let history = History::KeptFrom(live.map_or(ANY_REVISION, |live| live.compacted));
+        restore(self.programs, (self.ledger, backup), (self.by, trial), history, &data_dir).await?;
         let etcd = match PrivateEtcd::start(self.programs, &data_dir, Startup::Founder(self.by, trial)).await? {
             Ok(etcd) => etcd,
             Err(ending) if ending.may_be_the_data() => return Err(damaged(ending)),

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp};
 use sha2::{Digest, Sha256};
 
+use super::journal::ANY_REVISION;
 use super::{blame_the_file, restore};
 use crate::cluster::Backup;
 use crate::durable::blocking;
@@ -43,7 +44,7 @@ pub struct PastPrefix {
 
 impl PastPrefix {
     pub async fn read(ledger: &Ledger, backup: &Backup, prefix: &[u8], scratch: &Path) -> Result<PastPrefix> {
-        let database = restore::assemble(ledger, backup, scratch).await?;
+        let (database, _) = restore::assemble(ledger, backup, scratch, ANY_REVISION).await?;
         let (prefix, values) = (prefix.to_vec(), tempfile::tempfile_in(scratch)?);
         let read = move || {
             let (mut keys, mut offsets, mut end) = (Keys::new(), BTreeMap::new(), 0);

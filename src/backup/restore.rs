@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::journal::{ANY_REVISION, Replayed};
 use super::snapshot::facts_of;
 use super::{Damaged, archive, journal};
 use crate::cluster::{Backup, Generation, OwnData, Seat, SnapshotName};
@@ -35,29 +36,47 @@ pub async fn verify(ledger: &Ledger, backup: &Backup) -> Result<()> {
 /// Fills an empty file with what `etcdutl snapshot restore` takes.
 pub async fn export(ledger: &Ledger, backup: &Backup, output: &Path) -> Result<()> {
     fetch(ledger, &backup.snapshot, File::create(output)?).await?;
-    journal::replay(ledger, backup, output).await?;
+    journal::replay(ledger, backup, output, ANY_REVISION).await?;
     facts_of(output).await.with_context(|| format!("cannot use the snapshot {}", backup.snapshot))?;
     let output = output.to_owned();
     if backup.replay_to.is_some() { blocking(move || archive::append_hash(&output)).await } else { Ok(()) }
 }
 
-/// The backup's database, in `scratch`.
-pub(super) async fn assemble(ledger: &Ledger, backup: &Backup, scratch: &Path) -> Result<PathBuf> {
+/// The backup's database, in `scratch`. On a small disk, it may be compacted as far as `may_compact_to`.
+pub(super) async fn assemble(
+    ledger: &Ledger,
+    backup: &Backup,
+    scratch: &Path,
+    may_compact_to: i64,
+) -> Result<(PathBuf, Replayed)> {
     let database = scratch.join("snapshot.db");
     fetch(ledger, &backup.snapshot, CarefulFile::new(File::create(&database)?, scratch)).await?;
-    journal::replay(ledger, backup, &database).await.map(|()| database)
+    journal::replay(ledger, backup, &database, may_compact_to).await.map(|replayed| (database, replayed))
 }
 
-/// Makes `data_dir` a one-member cluster out of the backup. With `first_revision`, it starts there, compacted.
+/// What a restored member has of the backup's history.
+#[derive(Clone, Copy)]
+pub(super) enum History {
+    /// None: it starts at this later revision, compacted.
+    BeginsAt(i64),
+    /// At least that from this revision on.
+    KeptFrom(i64),
+}
+
+/// Makes `data_dir` a one-member cluster out of the backup.
 pub(super) async fn restore(
     programs: &Programs,
     (ledger, backup): (&Ledger, &Backup),
     (founder, generation): (&Seat, Generation),
-    first_revision: Option<i64>,
+    history: History,
     data_dir: &Path,
-) -> Result<()> {
+) -> Result<Replayed> {
     let (started, scratch) = (Instant::now(), data_dir.parent().unwrap_or(data_dir));
-    let database = assemble(ledger, backup, scratch).await?;
+    let (first_revision, may_compact_to) = match history {
+        History::BeginsAt(first) => (Some(first), ANY_REVISION),
+        History::KeptFrom(revision) => (None, revision),
+    };
+    let (database, replayed) = assemble(ledger, backup, scratch, may_compact_to).await?;
     require_room(scratch, database.metadata()?.len() + NEW_LOG_SIZE)?;
     let facts = facts_of(&database).await.with_context(|| format!("cannot use the snapshot {}", backup.snapshot))?;
     let last_key_revision = facts.last_key_revision;
@@ -73,7 +92,8 @@ pub(super) async fn restore(
     let copy = async { Ok(programs.restore(&database, data_dir, founder, generation, bump).await) };
     tokio::try_join!(check, copy)?.1?;
     tracing::debug!("restored the data directory in {:.3}s", started.elapsed().as_secs_f64());
-    Ok(tokio::fs::remove_file(database).await?)
+    tokio::fs::remove_file(database).await?;
+    Ok(replayed)
 }
 
 /// What etcd allocates for the log of a new data directory.
@@ -94,19 +114,19 @@ impl Builder<'_> {
     /// Builds a one-member data directory in scratch space, and proves that etcd serves it at the first revision.
     pub async fn build(&self, source: Option<(&Ledger, &Backup)>) -> Result<(PathBuf, OwnData)> {
         let data_dir = self.scratch.join("founder");
-        match source {
+        let replayed = match source {
             Some(source) => {
-                restore(self.programs, source, (self.founder, self.generation), Some(self.first_revision), &data_dir)
-                    .await?
+                let history = History::BeginsAt(self.first_revision);
+                restore(self.programs, source, (self.founder, self.generation), history, &data_dir).await?
             }
-            None => create_dir(&data_dir, 0o700)?,
-        }
+            None => create_dir(&data_dir, 0o700).map(|()| Replayed::default())?,
+        };
         let started =
             PrivateEtcd::start(self.programs, &data_dir, Startup::Founder(self.founder, self.generation)).await?;
         let etcd = started.map_err(|ending| anyhow!("on the new data directory, {ending}"))?;
         etcd.client.clear_alarms().await?;
         self.make_room(&etcd.client).await?;
-        self.let_in(&etcd.client).await?;
+        self.let_in(&etcd.client, &replayed).await?;
         let status = etcd.client.status().await?;
         etcd.stop().await;
         let revision = status.probe.revision;
@@ -116,9 +136,9 @@ impl Builder<'_> {
     }
 
     /// Auth is on before any port opens, and never so that the supervisors are locked out.
-    async fn let_in(&self, etcd: &Client) -> Result<()> {
+    async fn let_in(&self, etcd: &Client, replayed: &Replayed) -> Result<()> {
         let Access { supervisors, can_log_in, was_on } = self.access;
-        if self.acl.is_none() && !was_on && !etcd.position().await?.auth_is_on() {
+        if self.acl.is_none() && !was_on && !replayed.auth_was_on && !etcd.position().await?.auth_is_on() {
             return Ok(());
         }
         ensure!(

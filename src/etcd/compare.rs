@@ -10,7 +10,7 @@ use crate::cluster::{Endpoint, Id};
 use crate::plan::consistency::Hashes;
 
 const ATTEMPTS: usize = 4;
-/// Lets a compaction finish. During one, two hashes are incomparable, and a sound member's can be wrong.
+/// Lets a compaction reach every member. Until then, their hashes are incomparable.
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(500);
 
 /// A member that does not answer is left out, and so is one whose difference was not seen twice in a row.

@@ -14,11 +14,14 @@ use prost::bytes::Bytes;
 use super::bolt::{Appender, Node, Tree, Writer};
 use crate::cluster::Position;
 
-const HISTORY: &[u8] = b"key";
+pub(super) const HISTORY: &[u8] = b"key";
+pub(super) const META: &[u8] = b"meta";
+/// In the `meta` bucket: the revisions of the last compaction that was begun, and of the last that was finished.
+pub(super) const COMPACTION_MARKS: [&[u8]; 2] = [b"scheduledCompactRev", b"finishedCompactRev"];
 const LEASES: &[u8] = b"lease";
-pub(super) const TOMBSTONE: u8 = b't';
+const TOMBSTONE: u8 = b't';
 /// The revision, `_`, and the change's place within the revision.
-pub(super) const HISTORY_KEY: usize = 17;
+const HISTORY_KEY: usize = 17;
 
 /// etcd's `mvccpb.KeyValue`.
 #[derive(Clone, PartialEq, Message)]
@@ -73,8 +76,23 @@ pub struct DatabaseFacts {
     pub applied_index: u64,
 }
 
-fn number(bytes: &[u8]) -> Result<i64> {
+pub(super) fn number(bytes: &[u8]) -> Result<i64> {
     bytes.first_chunk().copied().map(i64::from_be_bytes).context("it has a number that is cut short")
+}
+
+pub(super) fn history_key(revision: i64, place: i64) -> Vec<u8> {
+    [&revision.to_be_bytes()[..], b"_", &place.to_be_bytes()].concat()
+}
+
+pub(super) fn is_tombstone(history_key: &[u8]) -> bool {
+    history_key.get(HISTORY_KEY) == Some(&TOMBSTONE)
+}
+
+/// The revision of the last compaction, finished or not, or 0.
+pub(super) fn compacted(tree: &Tree) -> Result<i64> {
+    let Some(meta) = tree.bucket(META)? else { return Ok(0) };
+    let [begun, finished] = COMPACTION_MARKS.map(|mark| tree.get(meta.clone(), mark)?.map_or(Ok(0), |it| number(&it)));
+    Ok(begun?.max(finished?))
 }
 
 pub(super) fn history(tree: &Tree) -> Result<Node> {
@@ -101,15 +119,14 @@ impl DatabaseFacts {
         let number_at = |bucket: &[u8], key: &[u8]| value(bucket, key)?.map_or(Ok(0), |bytes| number(&bytes));
         let last = tree.last(history(tree)?)?.map(|entry| entry.key);
         let last_key_revision = last.as_deref().map_or(Ok(0), number)?;
-        let compacted = number_at(b"meta", b"scheduledCompactRev")?.max(number_at(b"meta", b"finishedCompactRev")?);
         let auth_revision = number_at(b"auth", b"authRevision")?.cast_unsigned();
         let auth_enabled = value(b"auth", b"authEnabled")?.is_some_and(|switch| switch.first() == Some(&1));
         Ok(DatabaseFacts {
-            position: Position::new(last_key_revision.max(compacted).max(1), auth_revision, auth_enabled),
+            position: Position::new(last_key_revision.max(compacted(tree)?).max(1), auth_revision, auth_enabled),
             last_key_revision,
-            compacted,
+            compacted: compacted(tree)?,
             applied_index: number_at(b"meta", b"consistent_index")?.cast_unsigned(),
-            ends_with_a_delete: last.is_some_and(|key| key.get(HISTORY_KEY) == Some(&TOMBSTONE)),
+            ends_with_a_delete: last.is_some_and(|key| is_tombstone(&key)),
         })
     }
 }
@@ -117,9 +134,7 @@ impl DatabaseFacts {
 /// Visits every change that a database still holds, oldest first, and returns its leases.
 pub fn read_history(path: &Path, mut visit: impl FnMut(Event) -> Result<()>) -> Result<BTreeMap<i64, Lease>> {
     let tree = Tree::open(File::open(path)?)?;
-    tree.for_each(history(&tree)?, |entry| {
-        visit(Event { deletes: entry.key.get(HISTORY_KEY) == Some(&TOMBSTONE), pair: entry.value })
-    })?;
+    tree.for_each(history(&tree)?, |entry| visit(Event { deletes: is_tombstone(&entry.key), pair: entry.value }))?;
     leases(&tree)
 }
 
@@ -141,7 +156,7 @@ impl Extension {
     pub fn append(&mut self, revision: i64, events: &[Event]) -> Result<()> {
         ensure!(revision - 1 == self.revision, "it has revision {}, which {revision} does not follow", self.revision);
         for (place, event) in (0_i64..).zip(events) {
-            let mut key = [&revision.to_be_bytes()[..], b"_", &place.to_be_bytes()].concat();
+            let mut key = history_key(revision, place);
             key.extend(event.deletes.then_some(TOMBSTONE));
             // A watch adds the revision to a tombstone, which is stored with nothing but its key.
             let tombstone = |pair: KeyValue| KeyValue { key: pair.key, ..KeyValue::default() }.encode_to_vec().into();

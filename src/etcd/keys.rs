@@ -62,7 +62,21 @@ impl Client {
         if answer.is_none() {
             answer = unless_compacted(hash(revision).await)?;
         }
-        Ok(answer.map(|answer| KeyHash { hash: answer.hash(), compacted: answer.compact_version() }))
+        let Some(answer) = answer else { return Ok(None) };
+        // With no live key, etcd hashes whatever a compaction has not removed yet, so sound members would differ.
+        let count = GetOptions::new().with_all_keys().with_count_only().with_serializable().with_revision(revision);
+        let live = unless_compacted(within(LONG_TIMEOUT, self.keys().get("", Some(count))).await)?;
+        let hash = live.map(|live| if live.count() > 0 { answer.hash() } else { revision as u32 });
+        Ok(hash.map(|hash| KeyHash { hash, compacted: answer.compact_version() }))
+    }
+
+    /// Whether this member has compacted its history beyond `revision`.
+    pub(super) async fn has_compacted(&self, revision: i64) -> Result<bool> {
+        let options = GetOptions::new().with_count_only().with_serializable().with_revision(revision);
+        match within(TIMEOUT, self.keys().get("health", Some(options))).await {
+            Err(error) if error.to_string().contains("future revision") => Ok(false),
+            other => unless_compacted(other).map(|found| found.is_none()),
+        }
     }
 
     /// Returns once the history before `revision` is gone from the file, also if that had been asked for before.

@@ -2,6 +2,7 @@
 
 mod bolt;
 mod client;
+mod compaction;
 mod compare;
 mod data_dir;
 mod database;
@@ -20,6 +21,7 @@ mod wal;
 mod watch;
 
 pub use client::{Client, Refused};
+pub use compaction::compact_file;
 pub use compare::compare;
 pub use data_dir::{DataDir, Fingerprint, copy_member, database_in};
 #[cfg(test)]

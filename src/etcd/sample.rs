@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 
 use super::bolt::{Element, Tree};
 use super::client::{Client, within};
-use super::database::{DatabaseFacts, Event, HISTORY_KEY, TOMBSTONE, history};
+use super::database::{DatabaseFacts, Event, history, is_tombstone};
 use super::keys::{TIMEOUT, unless_compacted};
 
 const CHANGES: usize = 32;
@@ -83,7 +83,7 @@ impl Change {
     fn stored(Element { key, value, .. }: Element) -> Result<Change> {
         let number = |at: usize| key.get(at..).and_then(<[u8]>::first_chunk).copied().map(i64::from_be_bytes);
         let (revision, place) = number(0).zip(number(9)).context("it has a revision that is cut short")?;
-        Change::new(revision, place, &Event { deletes: key.get(HISTORY_KEY) == Some(&TOMBSTONE), pair: value })
+        Change::new(revision, place, &Event { deletes: is_tombstone(&key), pair: value })
     }
 }
 

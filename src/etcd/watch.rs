@@ -80,9 +80,9 @@ impl Watch {
     }
 
     async fn open(&self) -> Result<Streaming<Response>> {
-        // From the revision that we have: etcd lets a watch start at a compacted one, and may lack some of its events.
-        let create =
-            Create { key: vec![0], range_end: vec![0], start_revision: self.revision, fragment: self.in_fragments };
+        // Not from the revision that we have, which may be too large to be sent.
+        let start_revision = self.revision.saturating_add(1);
+        let create = Create { key: vec![0], range_end: vec![0], start_revision, fragment: self.in_fragments };
         // etcd goes on after the last request. With more to come, dropping the answers would not end the watch.
         let requests = stream::iter([Request { create: Some(create) }]);
         let mut grpc = self.client.grpc().max_decoding_message_size(LARGEST_REVISION);
@@ -91,7 +91,10 @@ impl Watch {
             let path = tonic::codegen::http::uri::PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
             Ok(grpc.streaming(tonic::Request::new(requests), path, tonic_prost::ProstCodec::default()).await?)
         };
-        Ok(within(OPEN_TIMEOUT, call).await?.into_inner())
+        let stream = within(OPEN_TIMEOUT, call).await?.into_inner();
+        // etcd lets a watch start at the very revision of a compaction, and may then lack some of its events.
+        ensure!(!self.client.has_compacted(self.revision).await?, self.compacted());
+        Ok(stream)
     }
 
     /// The events of each of the next revisions, which may be none. Safe to cancel. It has no timeout, since an idle
@@ -112,7 +115,7 @@ impl Watch {
         };
         let header = response.header.as_ref().context("etcd's answer has no header")?;
         ensure!(header.cluster == self.cluster, "another cluster answers");
-        ensure!(response.compact_revision == 0, Gap(format!("etcd has compacted revision {}", self.revision)));
+        ensure!(response.compact_revision == 0, self.compacted());
         ensure!(!response.canceled, "etcd has cancelled the watch: {}", response.cancel_reason);
 
         let mut whole = Vec::new();
@@ -141,6 +144,10 @@ impl Watch {
         let events = Some(std::mem::take(&mut self.partial).0).filter(|events| !events.is_empty())?;
         self.revision += 1;
         Some(events)
+    }
+
+    fn compacted(&self) -> Gap {
+        Gap(format!("etcd has compacted revision {}", self.revision))
     }
 
     fn too_large(&self) -> Gap {

@@ -5,6 +5,7 @@ mod faults;
 #[allow(dead_code, unused_imports, reason = "the benchmark needs only a part of the tests' harness")]
 #[path = "../system/harness/mod.rs"]
 mod harness;
+mod journal;
 mod load;
 mod throughput;
 
@@ -14,7 +15,8 @@ use std::time::{Duration, Instant};
 use harness::{Platform, Site};
 use serde_json::{Value, json};
 
-const GROUPS: [&str; 8] = ["faults", "loss", "survivor", "handover", "snapshot", "replay", "throughput", "size"];
+const GROUPS: [&str; 9] =
+    ["faults", "loss", "survivor", "handover", "journal", "snapshot", "replay", "throughput", "size"];
 
 /// The harness shortens `check-interval` for the tests, and a blank value is the default.
 async fn site(platform: Platform, size: usize, mut settings: Value) -> Site {
@@ -80,6 +82,7 @@ async fn main() {
             "loss" => faults::writes_lost().await,
             "survivor" => faults::writes_lost_with_one_disk_left().await,
             "handover" => faults::when_backups_fail().await,
+            "journal" => journal::under_strain().await,
             "snapshot" => backups::snapshot_and_restore().await,
             "replay" => backups::replay().await,
             "throughput" => throughput::with_and_without_a_supervisor().await,

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType, CompactionOptions, LeaseGrantOptions};
+use etcd_client::{
+    AlarmAction, AlarmOptions, AlarmType, CompactionOptions, DeleteOptions, LeaseGrantOptions, Txn, TxnOp,
+};
 use serde_json::json;
 
 use crate::harness::node::stop;
@@ -198,4 +200,51 @@ async fn a_leader_with_damaged_pages_lets_another_take_the_snapshot() {
     site.start(&leader);
     assert_eq!(site.healthy().await.generation, 1);
     assert_ne!(leader.status().await["member_id"], old_id);
+}
+
+#[tokio::test]
+async fn members_without_a_live_key_agree_during_a_compaction() {
+    let experimental = if etcd_minor().await == 5 { "experimental-" } else { "" };
+    // etcd rests for 10 ms after each batch.
+    let slowly = format!("--{experimental}compaction-batch-limit=1");
+    let site = Site::running_with(Platform::Static, 3, json!({"etcd": {"extra-args": [slowly]}})).await;
+    let mut etcd = site.nodes[0].etcd().await;
+    for batch in 0..60 {
+        let puts = (0..128).map(|index| TxnOp::put(format!("/{batch}/{index}"), "", None));
+        let puts = Txn::new().and_then(puts.collect::<Vec<_>>());
+        until("a write succeeds", async || etcd.txn(puts.clone()).await.is_ok()).await;
+    }
+    let deleted = etcd.delete("/", Some(DeleteOptions::new().with_prefix())).await.unwrap();
+    etcd.compact(deleted.header().unwrap().revision(), None).await.unwrap();
+
+    let saved = site.cli(&["snapshot", "save"]).await;
+    assert!(!saved.stderr.contains("disagrees"), "{}", saved.stderr);
+    saved.succeeded();
+    assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "equals the cluster");
+    let hash = etcd.hash_kv(0).await.unwrap().hash();
+    until("etcd's own hash shows that it still compacts", async || etcd.hash_kv(0).await.unwrap().hash() != hash).await;
+}
+
+#[tokio::test]
+async fn a_value_that_looks_like_a_meta_page_is_only_a_value() {
+    let site = Site::running(Platform::Static, 1).await;
+    // Magic, version, page size and flags; then the root, its sequence, the free list, the size and the transaction.
+    let mut meta = [0xED0C_DAED_u32, 2, 65_536, 0].map(u32::to_le_bytes).concat();
+    meta.extend([3, 0, 2, 1 << 20, u64::MAX / 2].map(u64::to_le_bytes).concat());
+    let fnv = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    meta.extend(meta.iter().fold(0xcbf2_9ce4_8422_2325, fnv).to_le_bytes());
+    let mut page = [&[0; 16], &meta[..]].concat();
+    page.resize(4096, 0);
+    // The first value of a database, under a key of one byte, begins this far into its page.
+    page.rotate_left(62);
+    let (value, mut etcd) = (page.repeat(25), site.nodes[0].etcd().await);
+    etcd.put("k", value.clone(), None).await.unwrap();
+    let file = site.nodes[0].data_dir().join("member/snap/db");
+    let lies_there = |bytes: Vec<u8>| bytes.get(65_536 + 16..).is_some_and(|rest| rest.starts_with(&meta));
+    until("a copy lies at 64 KiB", async || lies_there(std::fs::read(&file).unwrap())).await;
+
+    site.save_snapshot().await;
+    site.wipe_and_restart(&site.nodes).await;
+    site.recovered_to(2).await;
+    assert!(site.nodes[0].etcd().await.get("k", None).await.unwrap().kvs()[0].value() == value);
 }

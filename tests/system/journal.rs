@@ -11,7 +11,7 @@ use crate::harness::site::{age_of, revision_of};
 use crate::harness::{Clients, Platform, Site, assert_contains, eventually, throughout, until};
 
 /// The first and last revision that a segment's key names.
-fn range_of(key: &str) -> (i64, i64) {
+pub fn range_of(key: &str) -> (i64, i64) {
     let mut fields = key.rsplit('/').next().unwrap().split('_');
     let last = fields.next().unwrap().parse().unwrap();
     (fields.next().unwrap()[1..].parse().unwrap(), last)
@@ -209,7 +209,7 @@ async fn an_outage_of_the_store_is_made_good_however_much_was_written() {
     let site = Site::running(Platform::StaticOnS3, 1).await;
     let (node, mut noise) = (&site.nodes[0], vec![0; 1 << 20]);
     put_and_journal(&site, "key", "before").await;
-    site.store.fail(Fault::RefuseSegmentUploads);
+    site.store.fail(Fault::RefuseBackups);
     let mut last = 0;
     // More than the journal keeps in memory, and then more than one answer of a watch may hold.
     for _ in 0..70 {
@@ -224,11 +224,104 @@ async fn an_outage_of_the_store_is_made_good_however_much_was_written() {
         .await;
     until("the watch is closed", async || node.etcd_metric("etcd_debugging_mvcc_watcher_total").await == 0.0).await;
     assert!(node.float_metric("warden_backup_lag_seconds").await > 0.0);
-    site.store.mend();
+    // The journal must catch up without the help of a snapshot.
+    site.store.fail(Fault::RefuseSnapshotUploads);
     site.backup_reaches(last).await;
-    until("all is well", async || node.status().await["problems"] == json!([])).await;
     assert_eq!((site.snapshots().await.len(), node.metric("warden_journal_gaps_total").await), (1, 0));
     assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "equals the cluster");
+    site.store.mend();
+    until("all is well", async || node.status().await["problems"] == json!([])).await;
+}
+
+#[tokio::test]
+async fn a_hole_that_a_dead_leader_left_between_segments_is_filled() {
+    let site = Site::running(Platform::StaticOnS3, 1).await;
+    let before = put_and_journal(&site, "key", "before").await;
+    site.store.fail(Fault::RefuseSnapshotsAndSegmentFrom(before + 1));
+    let mut last = site.put("key", "in the hole").await;
+    // Enough for two full segments, which are cut however the store does.
+    for _ in 0..6 {
+        last = site.put("large", &"x".repeat(1 << 20)).await;
+    }
+    let is_past_the_hole = |key: &String| range_of(key).0 > before + 1;
+    until("a later segment has overtaken", async || site.segments().await.iter().any(is_past_the_hole)).await;
+    kill(&site.nodes).await;
+    assert_eq!(site.snapshots().await[0]["span"]["to"]["revision"], before);
+
+    site.store.fail(Fault::RefuseSnapshotUploads);
+    site.start_all();
+    site.backup_reaches(last).await;
+    assert_eq!(site.nodes[0].metric("warden_journal_gaps_total").await, 0);
+    assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), &format!("{last} restores, and equals"));
+}
+
+#[tokio::test]
+async fn a_drill_waits_for_a_segment_that_was_overtaken() {
+    let site = Site::running(Platform::StaticOnS3, 1).await;
+    put_and_journal(&site, "key", "overtaken").await;
+    let last = put_and_journal(&site, "key", "stored first").await;
+    kill(&site.nodes).await;
+    let late = site.segments().await[0].clone();
+    let bytes = site.store.get(&late).await.unwrap();
+    site.store.delete(&late).await;
+    site.store.proxy().take_journal_listings();
+    let arrives = async {
+        let mut listings = 0;
+        until("the drill has seen the hole twice", async || {
+            listings += site.store.proxy().take_journal_listings().1;
+            listings >= 2
+        })
+        .await;
+        site.store.put(&late, &bytes).await;
+    };
+    let (drill, ()) = tokio::join!(site.cli(&["snapshot", "verify"]), arrives);
+    assert_contains(drill.succeeded(), &format!("revision {last} restores"));
+}
+
+/// Only the journal can tell afterwards that auth was on.
+async fn enable_auth_and_write_a_secret(site: &Site) {
+    until("the journal runs", async || site.nodes[0].metric("warden_journal_active").await == 1).await;
+    put_and_journal(site, "key", "public").await;
+    site.store.fail(Fault::RefuseSnapshotUploads);
+    let mut etcd = site.nodes[0].etcd().await;
+    etcd.user_add("root", "password", None).await.unwrap();
+    etcd.role_add("root").await.unwrap();
+    etcd.user_grant_role("root", "root").await.unwrap();
+    etcd.auth_enable().await.unwrap();
+    let mut options = etcd_client::ConnectOptions::new().with_user("root", "password");
+    let tls = site.root.lock().unwrap().clone();
+    let url = format!("{}://{}:2379", if tls.is_some() { "https" } else { "http" }, site.nodes[0].address);
+    if let Some(tls) = tls {
+        options = options.with_tls(tls);
+    }
+    let mut root = etcd_client::Client::connect([url], Some(options)).await.unwrap();
+    site.backup_reaches(root.put("secret", "value", None).await.unwrap().header().unwrap().revision()).await;
+    kill(&site.nodes).await;
+    site.store.mend();
+}
+
+#[tokio::test]
+async fn a_secret_written_under_auth_is_not_served_where_nobody_could_log_in() {
+    let site = Site::running(Platform::StaticOnS3, 1).await;
+    enable_auth_and_write_a_secret(&site).await;
+    site.wipe_and_restart(&site.nodes).await;
+    until("the recovery is refused", async || {
+        assert!(!site.nodes[0].accepts_clients().await, "the data is served");
+        site.nodes[0].log().contains("this data needs auth on")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn auth_that_was_turned_on_since_the_last_snapshot_is_on_after_a_recovery() {
+    let mut site = Site::running_with(Platform::Secure, 1, json!({"etcd": {"init-acl": null}})).await;
+    enable_auth_and_write_a_secret(&site).await;
+    site.destroy(&site.nodes.clone()).await;
+    site.recovered_to(2).await;
+    assert_eq!(site.value("secret").await.unwrap(), "value");
+    let stranger = site.authorities().client.as_user("stranger").await;
+    let refused = site.nodes[0].etcd_as(Some(stranger)).await.get("secret", None).await.unwrap_err();
+    assert_contains(refused.to_string(), "permission denied");
 }
 
 #[tokio::test]

@@ -17,6 +17,7 @@ mod eco;
 mod faults;
 mod formats;
 mod harness;
+mod heavy_journal;
 mod hooks;
 mod interruptions;
 mod journal;

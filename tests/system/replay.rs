@@ -8,8 +8,12 @@ use etcd_client::{Client, CompactionOptions, DeleteOptions, GetOptions, LeaseGra
 use fastrand::Rng;
 use serde_json::json;
 
+use crate::harness::network::Volume;
+use crate::harness::node::kill;
 use crate::harness::plain::PlainEtcd;
-use crate::harness::{Platform, Site, eventually};
+use crate::harness::s3_proxy::Fault;
+use crate::harness::site::Run;
+use crate::harness::{Platform, Site, assert_contains, eventually};
 
 const LARGEST_REQUEST: usize = 1536 << 10;
 
@@ -213,4 +217,63 @@ async fn random_histories_replay_to_the_same_hash() {
     }
     eprintln!("{accepted:?}");
     assert_eq!(accepted.values().filter(|count| **count > 0).count(), 9, "{accepted:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_journal_far_larger_than_the_database_is_replayed_on_a_disk_of_the_documented_size() {
+    let mut site = Site::running(Platform::StaticOnS3, 1).await;
+    let (node, mut source) = (site.nodes[0].clone(), site.nodes[0].etcd().await);
+    site.backup_reaches(site.put("/kept", "from the start").await).await;
+    site.store.fail(Fault::RefuseSnapshotUploads);
+    let lease = source.lease_grant(3600, None).await.unwrap().id();
+    source.put("/leased", "value", Some(PutOptions::new().with_lease(lease))).await.unwrap();
+    for round in 0..30 {
+        let mut revision = 0;
+        for key in 0..5 {
+            revision = site.put(&format!("/large/{key}"), &format!("{round:04}").repeat(250_000)).await;
+            source.delete(format!("/brief/{key}/{}", round - 1), None).await.unwrap();
+            site.put(&format!("/brief/{key}/{round}"), "value").await;
+        }
+        site.backup_reaches(revision).await;
+        source.compact(revision - 4, Some(CompactionOptions::new().with_physical())).await.unwrap();
+    }
+    let last = source.delete("/large/0", None).await.unwrap().header().unwrap().revision();
+    site.backup_reaches(last).await;
+    let (expected, database) = (pairs(&source, last).await, source.status().await.unwrap().db_size());
+    let documented = u32::try_from(3 * (database >> 20) + 400).unwrap();
+
+    let small = site.folder.path().join("small");
+    let volume = Volume::create(&small, documented).await;
+    let address = site.network.add_host(100).await;
+    let run =
+        async |arguments: &[&str]| Run::of(site.command(&node, arguments).env("TMPDIR", &small)).await.succeeded();
+    assert_contains(run(&["snapshot", "verify"]).await, "equals the cluster");
+
+    let file = small.join("export.db");
+    run(&["snapshot", "export", "--output", file.to_str().unwrap()]).await;
+    let mut exported = PlainEtcd::restored(&file, &address).await;
+    assert_eq!(exported.client.status().await.unwrap().header().unwrap().revision(), last);
+    assert!(pairs(&exported.client, 0).await == expected, "the export differs");
+    let past = exported.client.get("/kept", Some(GetOptions::new().with_revision(10))).await;
+    assert_contains(past.unwrap_err().to_string(), "has been compacted");
+
+    source.delete("/kept", None).await.unwrap();
+    run(&["restore", "--prefix", "/", "--revision", &last.to_string(), "--yes"]).await;
+    let values = |pairs: &Pairs| pairs.iter().map(|(key, value, _)| (key.clone(), value.clone())).collect::<Vec<_>>();
+    let restored = pairs(&source, 0).await;
+    assert!(values(&restored) == values(&expected), "the prefix differs");
+
+    site.backup_reaches(node.revision().await).await;
+    kill(&site.nodes).await;
+    drop((exported, volume));
+    site.store.mend();
+    assert_eq!(site.snapshots().await.len(), 1);
+    node.wipe();
+    let _volume = Volume::create(&node.data_dir(), documented).await;
+    site.start_all();
+    site.recovered_to(2).await;
+    let mut recovered = node.etcd().await;
+    assert!(pairs(&recovered, 0).await == restored, "the recovery differs");
+    assert_eq!(leases(&mut recovered).await, [(lease, 3600)].into());
 }

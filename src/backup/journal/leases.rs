@@ -5,21 +5,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::{sleep, timeout};
 
-use tokio::time::timeout;
-
-use super::segment::Census;
+use super::segment::{Census, ENDED, JUST_ENDED};
 use crate::etcd::{Client, Lease};
 
 const ASKED_AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(1);
-/// A census holds its segment up for no longer. What it has learned by then shortens the next one.
+/// Before each attempt to ask for a segment's TTLs.
+const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(50), Duration::from_millis(200)];
+/// A census holds its segment up for no longer. If it has TTLs left to learn, it goes on with the next segment.
 const CENSUS_TIME: Duration = Duration::from_millis(250);
 /// So a census of 10,000 leases is taken every ten seconds.
 const PAUSE_PER_LEASE: Duration = Duration::from_millis(1);
 
 fn ask<'a>(etcd: &'a Client, ids: impl Iterator<Item = i64> + 'a) -> impl futures::Stream<Item = Result<Lease>> + 'a {
-    let one = move |id| async move { Ok(Lease { id, ttl: etcd.lease_ttl(id).await?.unwrap_or(0) }) };
+    let one = move |id| async move { Ok(Lease { id, ttl: etcd.lease_ttl(id).await?.unwrap_or(ENDED) }) };
     stream::iter(ids).map(one).buffered(ASKED_AT_ONCE)
 }
 
@@ -34,22 +35,39 @@ pub struct CensusTaker {
 }
 
 impl CensusTaker {
+    /// The leases, and the ids of those that etcd has never told about.
+    ///
     /// Asked anew for each segment, since a client may grant an old id again with another TTL. An etcd that has died
-    /// is no reason to drop its last revisions, so what it does not tell is taken as last known.
-    pub async fn ttls(&mut self, etcd: &Client, ids: BTreeSet<i64>) -> Vec<Lease> {
-        let mut answers = std::pin::pin!(ask(etcd, ids.clone().into_iter()));
-        while let Ok(Ok(Some(lease))) = timeout(PATIENCE, answers.try_next()).await {
-            self.known.extend((lease.ttl > 0).then_some((lease.id, lease.ttl)));
+    /// is no reason to drop its last revisions, so what it does not tell now is taken as it last told it.
+    pub async fn ttls(&mut self, etcd: &Client, ids: BTreeSet<i64>) -> (Vec<Lease>, BTreeSet<i64>) {
+        let mut untold = ids.clone();
+        for pause in PAUSES {
+            if untold.is_empty() {
+                break;
+            }
+            sleep(pause).await;
+            let mut answers = std::pin::pin!(ask(etcd, untold.clone().into_iter()));
+            while let Ok(Ok(Some(lease))) = timeout(PATIENCE, answers.try_next()).await {
+                untold.remove(&lease.id);
+                self.learn(lease);
+            }
+            untold.retain(|id| !self.known.contains_key(id));
         }
-        ids.into_iter().map(|id| Lease { id, ttl: self.known.get(&id).copied().unwrap_or(0) }).collect()
+        let lease = |id: &i64| Lease { id: *id, ttl: self.known.get(id).copied().unwrap_or(ENDED) };
+        (ids.difference(&untold).map(lease).collect(), untold)
     }
 
-    /// The census for a segment that ends at `last`, and whose puts name `used`. It is a courtesy, so it never fails.
-    pub async fn for_segment(&mut self, etcd: &Client, last: i64, used: &[Lease]) -> Option<Census> {
+    fn learn(&mut self, lease: Lease) {
+        self.known.extend((lease.ttl > 0).then_some((lease.id, lease.ttl)));
+    }
+
+    /// The census for a segment that ends at `last`, and whose puts name `used`. It is a courtesy, so it never fails,
+    /// and a new one is taken only if the segment `may_wait`.
+    pub async fn for_segment(&mut self, etcd: &Client, last: i64, used: &[Lease], may_wait: bool) -> Option<Census> {
         self.told.take_if(|_| !used.is_empty());
         let earlier = self.waiting.take_if(|census| census.not_after <= last);
         let mut fresh = None;
-        if self.waiting.is_none() && self.next_at.is_none_or(|time| time <= Instant::now()) {
+        if may_wait && self.waiting.is_none() && self.next_at.is_none_or(|time| time <= Instant::now()) {
             fresh = timeout(CENSUS_TIME, self.take(etcd, last)).await.ok().and_then(Result::ok);
         }
         let now = fresh.take_if(|census| census.not_after <= last);
@@ -63,16 +81,17 @@ impl CensusTaker {
         // Should the listing itself fail or take too long, it is not tried with every segment.
         self.next_at = Some(Instant::now() + Duration::from_secs(10));
         let (ids, not_after) = etcd.leases().await?;
-        self.next_at = Some(Instant::now() + PAUSE_PER_LEASE * u32::try_from(ids.len())?);
+        self.next_at = None;
         let ids: BTreeSet<i64> = ids.into_iter().collect();
         self.known.retain(|id, _| ids.contains(id));
         let unknown: Vec<i64> = ids.iter().copied().filter(|id| !self.known.contains_key(id)).collect();
         let mut answers = std::pin::pin!(ask(etcd, unknown.into_iter()));
         while let Some(lease) = answers.try_next().await? {
-            self.known.insert(lease.id, lease.ttl);
+            self.learn(lease);
         }
+        self.next_at = Some(Instant::now() + PAUSE_PER_LEASE * u32::try_from(ids.len())?);
         // One that has ended since the listing may still have keys at `not_after`, so it counts as alive.
-        let lease = |id| Lease { id, ttl: self.known.get(&id).copied().unwrap_or(0).max(1) };
+        let lease = |id| Lease { id, ttl: self.known.get(&id).copied().unwrap_or(JUST_ENDED) };
         Ok(Census { not_before, not_after, leases: ids.into_iter().map(lease).collect() })
     }
 }

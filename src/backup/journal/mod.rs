@@ -1,14 +1,18 @@
 //! The journal: every revision since a snapshot, as the leader's watch gave it.
 
+mod auth;
+mod draft;
 mod leases;
 mod reader;
 mod recorder;
 mod replay;
+mod room;
+mod sealer;
 mod segment;
 mod uploader;
 
 pub use reader::{download, read};
 pub use recorder::Recorder;
-pub use replay::replay;
+pub use replay::{ANY_REVISION, Replayed, replay};
 pub use segment::Revision;
 pub use uploader::{Progress, Uploads};

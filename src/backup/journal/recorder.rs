@@ -1,22 +1,18 @@
 //! Follows a leading etcd, and cuts what it sees into segments.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
-use prost::Message;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::leases::CensusTaker;
-use super::segment::{self, Revision, Segment};
-use super::{Progress, Uploads};
-use crate::cluster::{SegmentName, Tail};
-use crate::durable::blocking;
-use crate::etcd::{Client, Event, Gap, Watch};
+use super::draft::Draft;
+use super::sealer::Cut;
+use super::{Progress, Uploads, auth};
+use crate::cluster::{Tail, segment};
+use crate::etcd::{Client, Gap, Watch};
 use crate::plan::Journaling;
 use crate::store::Ledger;
 
@@ -29,6 +25,10 @@ const LOOK_BACK: usize = 3;
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// A watch that is not read falls behind in etcd, so it is closed instead.
 const LONGEST_BLOCK: Duration = Duration::from_secs(5);
+/// A watch has stalled if etcd is ahead at this many checks in a row, and it has not moved. Checks are counted, and
+/// not seconds, since a supervisor that was frozen has given its watch no chance.
+const CHECKS_TO_STALL: u32 = 12;
+/// Of a member that does not tell its status, while its watch does not move.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 pub struct Recorder<'a> {
@@ -41,30 +41,22 @@ pub struct Recorder<'a> {
     pub interval: Duration,
 }
 
-/// A segment that is being filled.
-#[derive(Default)]
-struct Draft {
-    /// Encoded as they come, so that nothing keeps the watch's buffers alive.
-    revisions: Vec<u8>,
-    first: i64,
-    last: i64,
-    time: Timestamp,
-    leases: BTreeSet<i64>,
+/// How far the watch has been read.
+struct Cursor {
+    revision: AtomicI64,
+    waits_for_the_store: AtomicBool,
 }
 
-impl Draft {
-    fn add(&mut self, number: i64, time: Timestamp, late: bool, events: Vec<Event>) -> Result<()> {
-        for event in &events {
-            self.leases.extend(Some(event.key_value()?.lease).filter(|lease| *lease != 0));
-        }
-        if self.revisions.is_empty() {
-            self.first = number;
-        }
-        let revision = Revision { number, seen_at: time.as_millisecond(), late, events };
-        (self.last, self.time) = (number, revision.time());
-        Ok(Segment { revisions: vec![revision], ..Segment::default() }.encode(&mut self.revisions)?)
+impl Cursor {
+    fn revision(&self) -> i64 {
+        self.revision.load(Ordering::Relaxed)
     }
 }
+
+/// etcd takes minutes to cut one revision with very many events into fragments. Whatever the cause, it is a gap.
+#[derive(Debug, thiserror::Error)]
+#[error("the watch has stalled at revision {0}")]
+struct Stalled(i64);
 
 impl Recorder<'_> {
     /// Our member's revision, if it leads.
@@ -93,12 +85,14 @@ impl Recorder<'_> {
                 progress.gaps += u64::from(leaves_a_gap);
                 (progress.tail, progress.watch_problem) = (Some(Arc::new(tail.clone())), None);
             });
-            let read = AtomicI64::new(from);
-            match self.follow(&read, now, &stop).await {
-                Err(error) if error.is::<Gap>() => gap = Some(error.to_string()),
+            let cursor = Cursor { revision: from.into(), waits_for_the_store: false.into() };
+            let error = match self.follow(&cursor, now, &stop).await {
+                Err(error) if error.is::<Gap>() || error.is::<Stalled>() => error,
                 other => return other,
-            }
-            if read.into_inner() > from {
+            };
+            gap = Some(error.to_string());
+            // What stalls a watch may lie after the other ends too.
+            if cursor.revision() > from || error.is::<Stalled>() {
                 self.uploads.idle().await;
                 tail = self.progress.borrow().tail.as_deref().cloned().unwrap_or(tail);
                 ends = Vec::new().into_iter();
@@ -121,26 +115,29 @@ impl Recorder<'_> {
                 break;
             }
         }
+        let highest = segments.last().map(|segment| segment.last);
+        // A leader that died amid its uploads has left a hole. What lies beyond it is recorded again.
+        let end = highest.map(|highest| highest.min(segment::reach(&segments, newest)));
+        segments.retain(|segment| Some(segment.last) <= end);
         // Even what a snapshot has is worth filling in: it joins two spans, and stands in should that one be damaged.
-        let end = segments.last().map(|segment| segment.last);
-        let later = bases.into_iter().rev().filter(|base| Some(*base) > end);
+        let later = bases.into_iter().rev().chain(highest).filter(|revision| Some(*revision) > end);
         let mut tail = Tail::new(generation, newest, segments);
         tail.forget_up_to(newest);
         Ok((tail, end, end.into_iter().chain(later).collect()))
     }
 
     /// Nothing that reads the watch waits for etcd or the store, so each revision gets its true time.
-    async fn follow(&self, read: &AtomicI64, began_at: i64, stop: impl Fn() -> bool) -> Result<()> {
+    async fn follow(&self, cursor: &Cursor, began_at: i64, stop: impl Fn() -> bool) -> Result<()> {
         let (drafts, to_seal) = mpsc::channel(1);
         let reading = async move {
-            let (mut draft, mut ended) = (Draft::default(), std::pin::pin!(self.until_over(read, stop)));
+            let mut draft = Draft::default();
             let result = tokio::select! {
-                result = self.read(read, began_at, &mut draft, &drafts) => result,
-                result = &mut ended => result,
+                result = self.read(cursor, began_at, &mut draft, &drafts) => result,
+                result = self.until_over(cursor, stop) => result,
                 () = drafts.closed() => Ok(()),
             };
-            if !draft.revisions.is_empty() {
-                let _ = drafts.send(draft).await;
+            if !draft.is_empty() {
+                let _ = drafts.send((draft, auth::ask(&self.etcd))).await;
             }
             result
         };
@@ -149,19 +146,15 @@ impl Recorder<'_> {
     }
 
     /// Cancelled at any point, it leaves in `draft` what follows the drafts that it has sent.
-    async fn read(
-        &self,
-        read: &AtomicI64,
-        began_at: i64,
-        draft: &mut Draft,
-        drafts: &mpsc::Sender<Draft>,
-    ) -> Result<()> {
-        let mut watch = Watch::after(self.etcd.clone(), self.order.cluster.0, read.load(Ordering::Relaxed));
+    async fn read(&self, cursor: &Cursor, began_at: i64, draft: &mut Draft, drafts: &mpsc::Sender<Cut>) -> Result<()> {
+        let mut watch = Watch::after(self.etcd.clone(), self.order.cluster.0, cursor.revision());
         let mut ticks = interval(self.interval.max(Duration::from_millis(10)));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let cut = async |draft: &mut Draft| {
+            cursor.waits_for_the_store.store(true, Ordering::Relaxed);
             let Ok(place) = timeout(LONGEST_BLOCK, drafts.reserve()).await else { bail!("the store does not keep up") };
-            place?.send(std::mem::take(draft));
+            cursor.waits_for_the_store.store(false, Ordering::Relaxed);
+            place?.send((std::mem::take(draft), auth::ask(&self.etcd)));
             Ok(())
         };
         loop {
@@ -169,18 +162,18 @@ impl Recorder<'_> {
                 revisions = watch.next() => {
                     let time = crate::clock::now();
                     for events in revisions? {
-                        let number = read.load(Ordering::Relaxed) + 1;
+                        let number = cursor.revision() + 1;
                         draft.add(number, time, number <= began_at, events)?;
-                        read.store(number, Ordering::Relaxed);
+                        cursor.revision.store(number, Ordering::Relaxed);
                         if draft.revisions.len() >= FULL_SEGMENT {
                             cut(draft).await?;
                         }
                     }
                 }
-                // While the store is slow or down, one large segment is better than many small ones.
-                _ = ticks.tick() => match draft.revisions.is_empty() {
+                // While the store is down or does not keep up, one large segment is better than many small ones.
+                _ = ticks.tick() => match draft.is_empty() {
                     true => {}
-                    false if self.uploads.is_idle() && drafts.capacity() > 0 => cut(draft).await?,
+                    false if self.uploads.keep_up() && drafts.capacity() > 0 => cut(draft).await?,
                     false => ticks.reset_after(Duration::from_millis(50)),
                 },
             }
@@ -188,45 +181,33 @@ impl Recorder<'_> {
     }
 
     /// Returns when the member no longer leads, or, after `stop`, once all that it had by then has been read.
-    async fn until_over(&self, read: &AtomicI64, stop: impl Fn() -> bool) -> Result<()> {
-        let read = || read.load(Ordering::Relaxed);
-        let mut progressed = (read(), Instant::now());
+    async fn until_over(&self, cursor: &Cursor, stop: impl Fn() -> bool) -> Result<()> {
+        let (mut seen, mut still_for, mut heard) = (cursor.revision(), 0, Instant::now());
         loop {
             let checked = Instant::now();
             while !stop() && checked.elapsed() < CHECK_EVERY {
                 sleep(CHECK_EVERY / 20).await;
             }
             let is_last = stop();
+            if cursor.revision() > seen {
+                (seen, still_for, heard) = (cursor.revision(), 0, Instant::now());
+            }
             let status = match self.etcd.status().await {
                 // A member that is busy for a moment is no reason to start over. One that has died ends the watch.
-                Err(_) if !is_last && progressed.1.elapsed() < LONGEST_SILENCE => continue,
+                Err(_) if !is_last && heard.elapsed() < LONGEST_SILENCE => continue,
                 other => other?,
             };
             if status.probe.leader != Some(status.member) || is_last {
                 let deadline = Instant::now() + CHECK_EVERY;
-                while read() < status.probe.revision && Instant::now() < deadline {
+                while cursor.revision() < status.probe.revision && Instant::now() < deadline {
                     sleep(Duration::from_millis(5)).await;
                 }
                 return Ok(());
             }
-            if read() > progressed.0 || read() >= status.probe.revision {
-                progressed = (read(), Instant::now());
-            }
-            ensure!(progressed.1.elapsed() < LONGEST_SILENCE, "the watch has stalled at revision {}", read());
+            let has_a_reason = seen >= status.probe.revision || cursor.waits_for_the_store.load(Ordering::Relaxed);
+            still_for = if cursor.revision() > seen || has_a_reason { 0 } else { still_for + 1 };
+            heard = Instant::now();
+            ensure!(still_for < CHECKS_TO_STALL, Stalled(seen));
         }
-    }
-
-    async fn seal_all(&self, mut drafts: mpsc::Receiver<Draft>) -> Result<()> {
-        let mut census = CensusTaker::default();
-        while let Some(Draft { revisions: mut body, first, last, time, leases }) = drafts.recv().await {
-            let leases = census.ttls(&self.etcd, leases).await;
-            let census = census.for_segment(&self.etcd, last, &leases).await;
-            Segment { revisions: Vec::new(), leases, census }.encode(&mut body)?;
-            let (generation, size, node) = (self.order.generation, body.len() as u64, self.node.to_owned());
-            let name = SegmentName { generation, first, last, time, size, node };
-            let (name, bytes) = blocking(move || segment::pack(&name, &body).map(|bytes| (name, bytes))).await?;
-            self.uploads.add(name, bytes).await?;
-        }
-        Ok(())
     }
 }

@@ -1,38 +1,94 @@
 //! Applies the journal to a snapshot's database file. No etcd runs meanwhile, so no lease expires and no limit applies.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::segment::{Revision, Segment};
+use super::room::Room;
+use super::segment::{ENDED, JUST_ENDED, Revision, Segment, UNKNOWN};
 use crate::backup::blame_the_file;
 use crate::cluster::Backup;
 use crate::durable::{blocking, require_room};
-use crate::etcd::{Extension, Lease};
+use crate::etcd::{Extension, Lease, compact_file};
 use crate::store::Ledger;
 
-/// In seconds, for a lease whose TTL could not be asked for, until a census tells it.
-const UNKNOWN_TTL: i64 = 60;
+/// In seconds, for a lease that had ended before its TTL could be asked for.
+const ENDED_TTL: i64 = 60;
+/// In seconds: the least for a lease of which nothing is known. Ending one early would delete its keys.
+const LEAST_GUESS: i64 = 86_400;
+/// For a replay whose history is not needed.
+pub const ANY_REVISION: i64 = i64::MAX;
+
+/// What the journal tells beside its revisions.
+#[derive(Default)]
+pub struct Replayed {
+    /// The database has the snapshot's users, so auth may be off in it all the same.
+    pub auth_was_on: bool,
+}
 
 /// `database` is the backup's snapshot. Afterwards it lacks the SHA-256 at its end, unless there was nothing to replay.
-pub async fn replay(ledger: &Ledger, backup: &Backup, database: &Path) -> Result<()> {
+/// Where the disk is too small for the whole history, that is compacted, but no further than `may_compact_to`.
+pub async fn replay(ledger: &Ledger, backup: &Backup, database: &Path, may_compact_to: i64) -> Result<Replayed> {
+    let mut replayed = Replayed::default();
     if backup.replay_to.is_none() {
-        return Ok(());
+        return Ok(replayed);
     }
-    let (path, base) = (database.to_owned(), backup.snapshot.position.revision);
-    let mut extension = blocking(move || Extension::open(&path)).await.map_err(blame_the_file)?;
+    let base = backup.snapshot.position.revision;
+    let (mut extension, mut room, mut revision) = (open(database).await?, Room::around(database)?, base);
     let mut segments = super::read(ledger, backup).await?;
     while let Some(segment) = segments.next().await? {
+        if room.is_due(database.metadata()?.len()) {
+            commit(extension).await?;
+            compact(database, revision.min(may_compact_to), &mut room).await?;
+            extension = open(database).await?;
+        }
         // A page is seldom filled to its end.
         require_room(database, 2 * prost::Message::encoded_len(&segment) as u64)?;
+        revision = segment.revisions.last().map_or(revision, |last| last.number);
+        replayed.auth_was_on = segment.auth_is_on.unwrap_or(replayed.auth_was_on);
         let apply = move || {
             segment.revisions.iter().try_for_each(|revision| extension.append(revision.number, &revision.events))?;
             apply_leases(&mut extension.leases, &segment, base).map(|()| extension)
         };
         extension = blocking(apply).await.map_err(blame_the_file)?;
     }
+    guess_ttls(&mut extension.leases);
+    commit(extension).await?;
+    if room.is_too_large(database.metadata()?.len()) {
+        compact(database, revision.min(may_compact_to), &mut room).await?;
+    }
+    Ok(replayed)
+}
+
+async fn open(database: &Path) -> Result<Extension> {
+    let path = database.to_owned();
+    blocking(move || Extension::open(&path)).await.map_err(blame_the_file)
+}
+
+async fn commit(extension: Extension) -> Result<()> {
     blocking(move || extension.commit()).await.map_err(blame_the_file)
+}
+
+async fn compact(database: &Path, revision: i64, room: &mut Room) -> Result<()> {
+    let path = database.to_owned();
+    match blocking(move || compact_file(&path, revision)).await {
+        Ok(true) => {
+            tracing::info!("for want of disk space, the replay has dropped the history before revision {revision}")
+        }
+        Ok(false) => {}
+        // The file is as it was, and the rest of the journal may still fit. A disk that has truly run full is an error.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(is_lack_of_room) => {}
+        Err(error) => return Err(blame_the_file(error)),
+    }
+    room.compacted_to(database.metadata()?.len());
+    Ok(())
+}
+
+/// Whether `require_room` has refused, and not the system.
+fn is_lack_of_room(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::StorageFull && error.raw_os_error().is_none()
 }
 
 fn leases_of<'a>(revisions: impl Iterator<Item = &'a Revision>) -> Result<BTreeSet<i64>> {
@@ -43,13 +99,21 @@ fn leases_of<'a>(revisions: impl Iterator<Item = &'a Revision>) -> Result<BTreeS
 /// Brings the leases up to the segment's last revision. Those at the start were a snapshot's, of revision `base`.
 ///
 /// A key whose lease is missing would never expire, so in any doubt a lease stays: without keys, it does no harm.
+/// A TTL stays `ENDED` or `UNKNOWN` until a segment tells the true one.
 fn apply_leases(leases: &mut BTreeMap<i64, Lease>, segment: &Segment, base: i64) -> Result<()> {
-    let used = leases_of(segment.revisions.iter())?;
-    for lease in segment.leases.iter().filter(|lease| used.contains(&lease.id) && lease.ttl > 0) {
-        leases.insert(lease.id, *lease);
+    let told: BTreeMap<i64, i64> = segment.leases.iter().map(|lease| (lease.id, lease.ttl)).collect();
+    for id in leases_of(segment.revisions.iter())? {
+        let ttl = told.get(&id).copied().unwrap_or(UNKNOWN);
+        if ttl > 0 || leases.get(&id).is_none_or(|lease| lease.ttl <= 0) {
+            leases.insert(id, Lease { id, ttl });
+        }
     }
-    for id in used {
-        leases.entry(id).or_insert(Lease { id, ttl: UNKNOWN_TTL });
+    // Whenever it was learned, a true TTL is better than a guess.
+    let counted = segment.census.iter().flat_map(|census| &census.leases).filter(|lease| lease.ttl > JUST_ENDED);
+    for lease in counted {
+        if let Some(guessed) = leases.get_mut(&lease.id).filter(|known| known.ttl <= 0) {
+            *guessed = *lease;
+        }
     }
     let (Some(census), Some(first), Some(last)) =
         (&segment.census, segment.revisions.first(), segment.revisions.last())
@@ -67,39 +131,76 @@ fn apply_leases(leases: &mut BTreeMap<i64, Lease>, segment: &Segment, base: i64)
     Ok(())
 }
 
+fn guess_ttls(leases: &mut BTreeMap<i64, Lease>) {
+    let longest = leases.values().map(|lease| lease.ttl).fold(LEAST_GUESS, i64::max);
+    for lease in leases.values_mut().filter(|lease| lease.ttl <= 0) {
+        lease.ttl = if lease.ttl == ENDED { ENDED_TTL } else { longest };
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use std::ops::RangeInclusive;
+
     use prost::Message;
 
     use super::*;
     use crate::backup::journal::segment::Census;
     use crate::etcd::{Event, KeyValue};
 
-    /// Lease 1 is the snapshot's. Revision N puts a key with lease N, and the census has only lease 2.
-    fn leases_after(revisions: std::ops::RangeInclusive<i64>, base: i64) -> Vec<(i64, i64)> {
+    fn as_leases(pairs: &[(i64, i64)]) -> Vec<Lease> {
+        pairs.iter().map(|&(id, ttl)| Lease { id, ttl }).collect()
+    }
+
+    /// Lease 1 is the snapshot's. Revision N puts a key with lease N, and the census lies between 11 and 12.
+    fn replayed(
+        revisions: RangeInclusive<i64>,
+        base: i64,
+        told: &[(i64, i64)],
+        counted: &[(i64, i64)],
+    ) -> Vec<(i64, i64)> {
         let revision = |number| {
             let pair = KeyValue { lease: number, ..KeyValue::default() }.encode_to_vec().into();
             Revision { number, events: vec![Event { deletes: false, pair }], ..Revision::default() }
         };
         let segment = Segment {
             revisions: revisions.map(revision).collect(),
-            leases: [(10, 0), (11, 111), (12, 0), (13, 113)].map(|(id, ttl)| Lease { id, ttl }).into(),
-            census: Some(Census { not_before: 11, not_after: 12, leases: vec![Lease { id: 2, ttl: 22 }] }),
+            leases: as_leases(told),
+            census: Some(Census { not_before: 11, not_after: 12, leases: as_leases(counted) }),
+            auth_is_on: None,
         };
         let mut leases = [(1, Lease { id: 1, ttl: 11 })].into();
         apply_leases(&mut leases, &segment, base).unwrap();
+        guess_ttls(&mut leases);
         leases.values().map(|lease| (lease.id, lease.ttl)).collect()
+    }
+
+    fn leases_after(revisions: RangeInclusive<i64>, base: i64) -> Vec<(i64, i64)> {
+        replayed(revisions, base, &[(10, ENDED), (11, 111), (12, ENDED), (13, 113)], &[(2, 22)])
+    }
+
+    #[test]
+    fn an_unknown_ttl_is_the_longest_known_and_at_least_a_day() {
+        assert_eq!(replayed(10..=11, 9, &[(10, UNKNOWN), (11, 111)], &[])[1], (10, 86_400));
+        assert_eq!(replayed(10..=11, 9, &[(10, UNKNOWN), (11, 500_000)], &[])[1], (10, 500_000));
+    }
+
+    #[test]
+    fn a_true_ttl_from_a_census_replaces_a_guess_and_no_other() {
+        let (told, counted) = ([(10, UNKNOWN), (11, 111), (12, UNKNOWN)], [(10, 10), (11, 5), (12, JUST_ENDED)]);
+        assert_eq!(replayed(10..=12, 9, &told, &counted), [(10, 10), (11, 111), (12, 86_400)]);
+        assert_eq!(replayed(10..=10, 9, &told, &counted), [(1, 11), (10, 10)]);
     }
 
     #[test]
     fn a_census_ends_only_the_leases_that_no_later_put_names() {
-        assert_eq!(leases_after(10..=13, 9), [(2, 22), (12, UNKNOWN_TTL), (13, 113)]);
+        assert_eq!(leases_after(10..=13, 9), [(2, 22), (12, ENDED_TTL), (13, 113)]);
     }
 
     #[test]
     fn a_census_counts_only_between_the_snapshot_and_the_point() {
-        assert_eq!(leases_after(10..=11, 9), [(1, 11), (10, UNKNOWN_TTL), (11, 111)]);
-        assert_eq!(leases_after(12..=12, 11), [(1, 11), (12, UNKNOWN_TTL)]);
+        assert_eq!(leases_after(10..=11, 9), [(1, 11), (10, ENDED_TTL), (11, 111)]);
+        assert_eq!(leases_after(12..=12, 11), [(1, 11), (12, ENDED_TTL)]);
         assert_eq!(leases_after(13..=13, 9), [(1, 11), (13, 113)]);
     }
 }

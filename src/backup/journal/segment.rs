@@ -15,6 +15,12 @@ use crate::etcd::{Event, Lease};
 /// Before compression. The writer stays far below this.
 pub const LARGEST: u64 = 128 << 20;
 const LEVEL: i32 = 1;
+/// In place of a TTL: etcd said that the lease had ended.
+pub const ENDED: i64 = -1;
+/// In place of a TTL: etcd was not heard. Only earlier releases stored this, and they did for an ended lease too.
+pub const UNKNOWN: i64 = 0;
+/// The TTL that a census gives a lease that ended while it was taken.
+pub const JUST_ENDED: i64 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -30,11 +36,14 @@ impl Versioned for Header {}
 pub struct Segment {
     #[prost(message, repeated, tag = "1")]
     pub revisions: Vec<Revision>,
-    /// Those that its puts name. A TTL of 0: the lease had ended before etcd could be asked, or etcd had.
+    /// Those that its puts name. A TTL may be `ENDED` or `UNKNOWN`.
     #[prost(message, repeated, tag = "2")]
     pub leases: Vec<Lease>,
     #[prost(message, optional, tag = "3")]
     pub census: Option<Census>,
+    /// Just after its last revision, or as last known. A watch does not show that auth is turned on.
+    #[prost(bool, optional, tag = "4")]
+    pub auth_is_on: Option<bool>,
 }
 
 #[derive(Clone, PartialEq, Message)]

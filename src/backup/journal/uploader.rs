@@ -1,9 +1,12 @@
-//! The segments that wait for the store. They go in order and are retried for ever, so the journal has no holes.
+//! The segments that wait for the store. Several go up at once, so one may overtake another. Each is retried for
+//! ever, so only a supervisor that ends leaves a hole, which the next recorder fills.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use futures::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 use crate::cluster::{SegmentName, Tail};
@@ -11,6 +14,8 @@ use crate::store::{Ledger, Precondition};
 
 /// Of compressed segments in memory.
 const MOST_WAITING: u32 = 16 << 20;
+/// Full segments then go up at 30 MB/s though each takes 400 ms. Each upload holds a second copy of its segment.
+const AT_ONCE: usize = 6;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// How the journal is doing.
@@ -32,28 +37,46 @@ type Waiting = (SegmentName, Vec<u8>, OwnedSemaphorePermit);
 pub struct Uploads {
     queue: mpsc::UnboundedSender<Waiting>,
     room: Arc<Semaphore>,
+    unfinished: Arc<AtomicUsize>,
+    progress: watch::Receiver<Progress>,
 }
 
 impl Uploads {
     pub fn start(ledger: Ledger, progress: watch::Sender<Progress>) -> Uploads {
         let (queue, mut waiting) = mpsc::unbounded_channel::<Waiting>();
+        let (room, unfinished) = (Arc::new(Semaphore::new(MOST_WAITING as usize)), Arc::new(AtomicUsize::new(0)));
+        let uploads = Uploads { queue, room, unfinished: unfinished.clone(), progress: progress.subscribe() };
         tokio::spawn(async move {
-            while let Some((name, bytes, _room)) = waiting.recv().await {
-                deliver(&ledger, name, &bytes, &progress).await;
+            let (ledger, progress) = (&ledger, &progress);
+            let upload = |(name, bytes, room): Waiting| async move {
+                deliver(ledger, &name, &bytes, progress).await;
+                (name, bytes.len() as u64, room)
+            };
+            // They are reported in order, since the planner takes a hole in the tail for a gap.
+            let mut stored = stream::poll_fn(|context| waiting.poll_recv(context)).map(upload).buffered(AT_ONCE);
+            while let Some((name, size, _room)) = stored.next().await {
+                progress.send_modify(|progress| {
+                    (progress.segments, progress.bytes) = (progress.segments + 1, progress.bytes + size);
+                    progress.upload_problem = None;
+                    progress.tail.iter_mut().for_each(|tail| Arc::make_mut(tail).add(name.clone()));
+                });
+                unfinished.fetch_sub(1, Ordering::Relaxed);
             }
         });
-        Uploads { queue, room: Arc::new(Semaphore::new(MOST_WAITING as usize)) }
+        uploads
     }
 
     /// Waits while too much is waiting already.
     pub(super) async fn add(&self, name: SegmentName, bytes: Vec<u8>) -> Result<()> {
         let size = u32::try_from(bytes.len()).unwrap_or(u32::MAX).min(MOST_WAITING);
         let room = self.room.clone().acquire_many_owned(size).await?;
+        self.unfinished.fetch_add(1, Ordering::Relaxed);
         self.queue.send((name, bytes, room)).map_err(|_| anyhow!("the uploads have ended"))
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.room.available_permits() == MOST_WAITING as usize
+    /// Whether one more segment would go up at once, to a store that takes them.
+    pub(super) fn keep_up(&self) -> bool {
+        self.unfinished.load(Ordering::Relaxed) < AT_ONCE && self.progress.borrow().upload_problem.is_none()
     }
 
     pub async fn idle(&self) {
@@ -61,7 +84,7 @@ impl Uploads {
     }
 }
 
-async fn deliver(ledger: &Ledger, name: SegmentName, bytes: &[u8], progress: &watch::Sender<Progress>) {
+async fn deliver(ledger: &Ledger, name: &SegmentName, bytes: &[u8], progress: &watch::Sender<Progress>) {
     // Far shorter than the store's own timeout: every second of it is a second of writes at risk.
     let mut patience = Duration::from_secs(3 + (bytes.len() as u64 >> 20));
     let mut pause = Duration::from_millis(100);
@@ -70,7 +93,7 @@ async fn deliver(ledger: &Ledger, name: SegmentName, bytes: &[u8], progress: &wa
             match tokio::time::timeout(patience, ledger.store.put(&name.key(), bytes.to_vec(), Precondition::None))
                 .await
             {
-                Ok(Ok(_)) => break,
+                Ok(Ok(_)) => return,
                 Ok(Err(error)) => format!("{error:#}"),
                 Err(_) => format!("{} does not answer", ledger.store),
             };
@@ -82,9 +105,4 @@ async fn deliver(ledger: &Ledger, name: SegmentName, bytes: &[u8], progress: &wa
         tokio::time::sleep(pause).await;
         (pause, patience) = ((pause * 2).min(LONGEST_PAUSE), (patience * 2).min(Duration::from_secs(60)));
     }
-    progress.send_modify(|progress| {
-        (progress.segments, progress.bytes) = (progress.segments + 1, progress.bytes + bytes.len() as u64);
-        progress.upload_problem = None;
-        progress.tail.iter_mut().for_each(|tail| Arc::make_mut(tail).add(name.clone()));
-    });
 }

@@ -2,15 +2,18 @@
 //!
 //! Two changes are enough for a replay: entries after a bucket's last, and a bucket written anew. The pages that they
 //! replace are left unreachable, and bbolt finds them free, since the file then says that it has no free list.
+//! A copy is made the same way, with every bucket written anew into an empty file.
 
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
 use prost::bytes::Bytes;
 
-use super::{BRANCH, BUCKET_HEADER, ELEMENT, Element, LEAF, Node, PAGE_HEADER, Tree, checksum};
+use super::{BRANCH, BUCKET_HEADER, ELEMENT, Element, LEAF, Meta, Node, PAGE_HEADER, Tree, checksum};
 
 const META_PAGE: u16 = 4;
+const META_PAGES: u64 = 2;
 const IS_BUCKET: u32 = 1;
 const NO_FREE_LIST: u64 = u64::MAX;
 /// bbolt panics when it rebalances under a branch with fewer.
@@ -86,6 +89,11 @@ impl Writer {
         Writer { written: tree.meta.pages, unwritten: Vec::new(), tree }
     }
 
+    /// Begins a copy of `tree` in an empty file. It ends with `commit_copy`.
+    pub fn copy_of(tree: &Tree, file: File) -> Writer {
+        Writer::new(Tree { file, meta: Meta { pages: META_PAGES, ..tree.meta } })
+    }
+
     /// Returns the entry for its parent.
     fn write_node(&mut self, is_leaf: bool, elements: &[Element]) -> Result<Element> {
         let page_size = self.tree.meta.page_size as usize;
@@ -130,12 +138,30 @@ impl Writer {
     }
 
     /// Puts these in the place of the buckets of the same names. The file ends with its last page afterwards.
-    pub fn commit(mut self, buckets: Vec<(&[u8], Appender)>) -> Result<()> {
-        let mut entries = Vec::new();
-        self.tree.for_each(self.tree.node(self.tree.meta.root)?, |entry| {
-            entries.push(entry);
-            Ok(())
-        })?;
+    pub fn commit(self, buckets: Vec<(&[u8], Appender)>) -> Result<()> {
+        let entries = self.tree.buckets()?;
+        self.write_root(entries, buckets)
+    }
+
+    /// Ends a copy of `tree`, which has these buckets in the place of those of the same names.
+    pub fn commit_copy(mut self, tree: &Tree, buckets: Vec<(&[u8], Appender)>) -> Result<()> {
+        let (entries, mut buckets) = (tree.buckets()?, Vec::from_iter(buckets));
+        let names: Vec<Bytes> = entries.iter().map(|entry| entry.key.clone()).collect();
+        for name in &names {
+            if buckets.iter().any(|(given, _)| name == given) {
+                continue;
+            }
+            let mut copy = Appender::empty();
+            tree.for_each(tree.bucket(name)?.context("it lacks a bucket")?, |entry| {
+                ensure!(entry.flags & IS_BUCKET == 0, "it has a bucket within a bucket");
+                copy.put(&mut self, entry.key, entry.value)
+            })?;
+            buckets.push((name, copy));
+        }
+        self.write_root(entries, buckets)
+    }
+
+    fn write_root(mut self, mut entries: Vec<Element>, buckets: Vec<(&[u8], Appender)>) -> Result<()> {
         for (name, bucket) in buckets {
             let entry = entries.iter_mut().find(|entry| entry.key == name).context("it lacks a bucket")?;
             let sequence = entry.value.get(8..BUCKET_HEADER).context("it has a bucket that is cut short")?;

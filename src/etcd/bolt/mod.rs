@@ -111,9 +111,15 @@ impl Node {
 
 impl Tree {
     pub fn open(file: File) -> Result<Tree> {
-        // There are two meta pages. The second lies one page in, and either may be torn.
-        let metas = [0, 4096, 8192, 16_384, 32_768, 65_536].into_iter().filter_map(|at| Meta::read(&file, at).ok());
-        let meta = metas.max_by_key(|meta| meta.transaction).context("it is not an etcd database")?;
+        // There are two meta pages, and either may be torn. The second lies one page in, and is searched for only if
+        // the first does not tell the page size: further on lie values, which may look like anything.
+        let first = Meta::read(&file, 0).ok();
+        let second = match first {
+            Some(first) => Meta::read(&file, first.page_size).ok(),
+            None => (10..=16).find_map(|power| Meta::read(&file, 1 << power).ok()),
+        };
+        let meta = first.into_iter().chain(second).max_by_key(|meta| meta.transaction);
+        let meta = meta.context("it is not an etcd database")?;
         let size = file.metadata()?.len();
         ensure!(meta.pages.checked_mul(meta.page_size).is_some_and(|needed| needed <= size), "it is cut short");
         Ok(Tree { file, meta })
@@ -150,6 +156,16 @@ impl Tree {
 
     pub fn last(&self, bucket: Node) -> Result<Option<Element>> {
         Ok(self.path(bucket, None)?.pop().and_then(|mut leaf| leaf.elements.pop()))
+    }
+
+    /// The entries of the root, which are the buckets.
+    fn buckets(&self) -> Result<Vec<Element>> {
+        let mut entries = Vec::new();
+        self.for_each(self.node(self.meta.root)?, |entry| {
+            entries.push(entry);
+            Ok(())
+        })?;
+        Ok(entries)
     }
 
     /// A bucket's top node. That of a small one lies inside its entry.

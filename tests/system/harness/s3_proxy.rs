@@ -20,6 +20,11 @@ pub enum Fault {
     RefuseSnapshotUploads,
     RefuseSnapshotDownloads,
     RefuseSegmentUploads,
+    /// Leaves a hole in the journal at this revision, and lets no snapshot close it.
+    RefuseSnapshotsAndSegmentFrom(i64),
+    /// Each request takes this many milliseconds longer.
+    #[allow(dead_code, reason = "for the benchmark")]
+    Latency(u64),
     RefuseRecordCopies,
     /// Refuses every write of a snapshot or a segment, and of what lies beside them. The record can still be written.
     RefuseBackups,
@@ -96,6 +101,12 @@ async fn forward(State(proxy): State<S3Proxy>, request: Request) -> Response {
         Fault::RefuseSegmentUploads if head.method == Method::PUT && path.ends_with(".seg.zst") => {
             return proxy.refuse(500);
         }
+        Fault::RefuseSnapshotsAndSegmentFrom(first)
+            if head.method == Method::PUT && (is_snapshot || path.contains(&format!("_f{first}_"))) =>
+        {
+            return proxy.refuse(500);
+        }
+        Fault::Latency(milliseconds) => tokio::time::sleep(std::time::Duration::from_millis(milliseconds)).await,
         Fault::RefuseRecordCopies if head.method == Method::PUT && path.ends_with("/record.json") => {
             return proxy.refuse(403);
         }

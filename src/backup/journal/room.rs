@@ -1,0 +1,61 @@
+//! When a replay compacts its file. The journal has no compactions, so it may be far larger than the database ever was.
+
+use std::io;
+use std::path::Path;
+
+/// What a member needs beside three copies of its database: its log, and the reserve that is always left free.
+const BESIDE_THE_COPIES: u64 = 384 << 20;
+/// That reserve, and a little more.
+const BESIDE_A_COMPACTION: u64 = 160 << 20;
+/// A file that has grown by less since it was last compacted is not worth another compaction.
+const LEAST_GROWTH: u64 = 8 << 20;
+
+pub struct Room {
+    /// The free space, and what the file takes.
+    total: u64,
+    /// The file's size after its last compaction, or at the start.
+    compacted: u64,
+}
+
+impl Room {
+    pub fn around(database: &Path) -> io::Result<Room> {
+        let (space, size) = (rustix::fs::statvfs(database)?, database.metadata()?.len());
+        Ok(Room { total: space.f_bavail.saturating_mul(space.f_frsize).saturating_add(size), compacted: size })
+    }
+
+    pub fn compacted_to(&mut self, size: u64) {
+        self.compacted = size;
+    }
+
+    /// Whether a replay that ends with a file of this size should compact it.
+    pub fn is_too_large(&self, size: u64) -> bool {
+        size > self.total.saturating_sub(BESIDE_THE_COPIES) / 3 && size > self.compacted + LEAST_GROWTH
+    }
+
+    /// Whether a replay that goes on should. Live keys that fill their share would be copied over and over, so the file
+    /// may first grow by a quarter, as long as a copy still fits beside it.
+    pub fn is_due(&self, size: u64) -> bool {
+        let most = (self.compacted / 4 * 5).min(self.total.saturating_sub(BESIDE_A_COMPACTION) / 2);
+        self.is_too_large(size) && size > most
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first size at which a replay compacts midway, and at its end. All are in MiB.
+    fn thresholds(total: u64, compacted: u64) -> (u64, u64) {
+        let room = Room { total: total << 20, compacted: compacted << 20 };
+        let first = |test: fn(&Room, u64) -> bool| (0..total).find(|size| test(&room, size << 20)).unwrap();
+        (first(Room::is_due), first(Room::is_too_large))
+    }
+
+    #[test]
+    fn a_file_is_compacted_at_its_share_of_the_disk_and_not_over_and_over() {
+        assert_eq!(thresholds(30_384, 10), (10_001, 10_001));
+        assert_eq!(thresholds(3400, 1000), (1251, 1009));
+        assert_eq!(thresholds(2272, 1000), (1057, 1009));
+        assert_eq!(thresholds(320, 1), (10, 10));
+    }
+}
