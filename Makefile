@@ -28,7 +28,7 @@ package:
 	scripts/package "$$binary" dist
 
 # These take longest. Apart, they keep `make test` under a quarter of an hour.
-SLOW = hooks:: interruptions:: partitions:: soak:: upgrades:: tls:: with_auth::
+SLOW = backup_lag:: heavy_journal:: one_history:: hooks:: interruptions:: partitions:: soak:: upgrades:: tls:: with_auth::
 
 # On etcd 3.6.
 test:
@@ -40,7 +40,7 @@ test-slow:
 
 # The life cycle, the replay and moving in, on the other versions of etcd.
 test-versions:
-	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_ with_auth::a_majority replay:: adoption::a_cluster eco::first_boot; done
+	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_ with_auth::a_majority replay:: survivors:: adoption::a_cluster eco::first_boot; done
 
 # The unit and both packages, under a real systemd.
 test-package:

@@ -50,9 +50,11 @@ impl Nearby {
         let (mut sample, mut next) = (Sample::default(), None);
         let last_first = self.segments.iter().rev().take(MOST_SEGMENTS).cloned().collect();
         let mut downloads = journal::download(ledger, last_first);
-        while let Some((_, segment)) = downloads.next().await.filter(|_| !sample.is_full()) {
+        while let Some((name, segment)) = downloads.next().await.filter(|_| !sample.is_full()) {
             let segment = match segment {
                 Err(error) if error.is::<Damaged>() => continue,
+                // A segment that ends where the snapshot does is needed for nothing, and may have been archived.
+                Err(_) if self.base.as_ref().is_some_and(|base| name.last <= base.position.revision) => break,
                 other => other?,
             };
             for found in segment.revisions.iter().rev().filter(|found| found.number <= revision) {

@@ -33,13 +33,16 @@ pub async fn verify(ledger: &Ledger, backup: &Backup) -> Result<()> {
     journal::read(ledger, backup).await?.verify().await
 }
 
-/// Fills an empty file with what `etcdutl snapshot restore` takes.
-pub async fn export(ledger: &Ledger, backup: &Backup, output: &Path) -> Result<()> {
+/// Fills an empty file with what `etcdutl snapshot restore` takes. Returns whether it lacks the auth that its keys had.
+pub async fn export(ledger: &Ledger, backup: &Backup, output: &Path) -> Result<bool> {
     fetch(ledger, &backup.snapshot, File::create(output)?).await?;
-    journal::replay(ledger, backup, output, ANY_REVISION).await?;
-    facts_of(output).await.with_context(|| format!("cannot use the snapshot {}", backup.snapshot))?;
+    let replayed = journal::replay(ledger, backup, output, ANY_REVISION).await?;
+    let facts = facts_of(output).await.with_context(|| format!("cannot use the snapshot {}", backup.snapshot))?;
     let output = output.to_owned();
-    if backup.replay_to.is_some() { blocking(move || archive::append_hash(&output)).await } else { Ok(()) }
+    if backup.replay_to.is_some() {
+        blocking(move || archive::append_hash(&output)).await?;
+    }
+    Ok(replayed.auth_was_on && !facts.position.auth_is_on())
 }
 
 /// The backup's database, in `scratch`. On a small disk, it may be compacted as far as `may_compact_to`.

@@ -217,7 +217,12 @@ async fn export(deployment: &Deployment, name: Option<&str>, point: &PointArgume
     let write = async |backup: &Backup| {
         let written = backup::export(&deployment.ledger, backup, file.path());
         let written = Progress::during(&format!("downloading {backup}"), written).await;
-        written.context("nothing was written; `etcd-warden snapshot list` shows what else there is")
+        if written.context("nothing was written; `etcd-warden snapshot list` shows what else there is")? {
+            note(
+                "warning: auth was turned on after the last snapshot, and is off in this file; turn it on before serving it",
+            );
+        }
+        anyhow::Ok(())
     };
     let (view, _) = deployment.ledger.view().await?;
     let backup = match (name, point.point()) {

@@ -170,7 +170,11 @@ impl Client {
             let path = tonic::codegen::http::uri::PathAndQuery::from_static("/etcdserverpb.Auth/AuthStatus");
             Ok(grpc.unary(tonic::Request::new(()), path, tonic_prost::ProstCodec::<(), AuthStatus>::default()).await?)
         };
-        let auth = within(READ_TIMEOUT, call).await?.into_inner();
+        let auth = match within(READ_TIMEOUT, call).await {
+            // Here the unknown user is the one that our own certificate names.
+            Err(error) if error.to_string().contains("user name not found") => Err(Refused(error.to_string()))?,
+            other => other?.into_inner(),
+        };
         Ok(Position::new(self.read_linearizably().await?, auth.revision, auth.enabled))
     }
 

@@ -160,7 +160,7 @@ impl DataDir {
             let name = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ").to_string();
             let folder = self.create(if aside == Aside::Keep { "kept" } else { "aside" })?.join(name);
             durable::create_dir(&folder, PRIVATE)?;
-            if let Aside::WithQuorum(reached) = aside {
+            if let Aside::UntilReplaced(reached) = aside {
                 durable::write(&folder.join(REACHED), &format::encode(&reached)?)?;
             }
             durable::rename(&self.member(), &folder.join("member"))?;

@@ -8,7 +8,7 @@ use std::io::{BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -102,6 +102,15 @@ struct Records {
     /// Where the next one begins, and the checksum of all before it.
     offset: u64,
     checksum: u32,
+    /// The next one was written whole and has changed since, so sound ones may follow it.
+    is_damaged: bool,
+}
+
+/// etcd's own test for a write that a crash has cut short: a sector of it is still empty.
+fn is_torn(offset: u64, bytes: &[u8]) -> bool {
+    const SECTOR: usize = 512;
+    let (first, rest) = bytes.split_at(bytes.len().min(SECTOR - (offset % SECTOR as u64) as usize));
+    [first].into_iter().chain(rest.chunks(SECTOR)).any(|sector| sector.iter().all(|byte| *byte == 0))
 }
 
 impl Records {
@@ -112,6 +121,7 @@ impl Records {
             input: BufReader::with_capacity(1 << 16, file),
             offset: 0,
             checksum: 0,
+            is_damaged: false,
         })
     }
 
@@ -129,10 +139,14 @@ impl Records {
         }
         let mut bytes = vec![0; usize::try_from(padded)?];
         self.input.read_exact(&mut bytes)?;
-        let Ok(record) = Record::decode(Bytes::from(bytes).slice(..usize::try_from(length)?)) else { return Ok(None) };
-        if record.kind != CHECKSUM && record.checksum != crc32c::crc32c_append(self.checksum, &record.data) {
+        let bytes = Bytes::from(bytes);
+        let record = Record::decode(bytes.slice(..usize::try_from(length)?)).ok();
+        let is_sound =
+            |it: &Record| it.kind == CHECKSUM || it.checksum == crc32c::crc32c_append(self.checksum, &it.data);
+        let Some(record) = record.filter(is_sound) else {
+            self.is_damaged = !is_torn(self.offset + 8, &bytes);
             return Ok(None);
-        }
+        };
         (self.offset, self.checksum) = (self.offset + 8 + padded, record.checksum);
         Ok(Some(record))
     }
@@ -176,6 +190,8 @@ struct Log {
     state: State,
     /// The entries after the applied one that may make a revision. None: the log lacks some of those.
     unapplied_writes: Option<Vec<u64>>,
+    /// It has a damaged record, and may have gone on behind that.
+    is_damaged: bool,
     /// Where the next record would go.
     last_file: (PathBuf, Records),
 }
@@ -186,7 +202,7 @@ impl Log {
         // From the file with the applied entry, so that the last entry is among them in any case.
         let first = files.iter().rposition(|(_, index)| *index <= applied_index).unwrap_or(0);
         let (mut end, mut state, mut last_file) = (LogEnd::default(), State::default(), None);
-        let (mut writes, mut known_to) = (Vec::new(), applied_index);
+        let (mut writes, mut known_to, mut is_damaged) = (Vec::new(), applied_index, false);
         for (path, _) in files.into_iter().skip(first) {
             let mut records = Records::open(&path)?;
             while let Some(record) = records.next()? {
@@ -209,10 +225,11 @@ impl Log {
                     _ => {}
                 }
             }
+            is_damaged |= records.is_damaged;
             last_file = Some((path, records));
         }
-        let unapplied_writes = (known_to >= end.index).then_some(writes);
-        Ok(Log { end, state, unapplied_writes, last_file: last_file.context("it has no log")? })
+        let unapplied_writes = (known_to >= end.index && !is_damaged).then_some(writes);
+        Ok(Log { end, state, unapplied_writes, is_damaged, last_file: last_file.context("it has no log")? })
     }
 
     fn has_tail(&self) -> bool {
@@ -237,6 +254,7 @@ pub fn read_contents(data_dir: &Path) -> Result<Contents> {
 }
 
 /// Marks every whole entry as committed. Only for a private copy: on a member it would break raft's promises.
+/// Of a damaged log it marks those before the damage, and then fails.
 pub fn commit_to_the_end(copy: &Path) -> Result<()> {
     let log = Log::read(copy, DatabaseFacts::read(&database_in(copy))?.applied_index)?;
     if !log.has_tail() {
@@ -249,7 +267,9 @@ pub fn commit_to_the_end(copy: &Path) -> Result<()> {
     // What is left of a torn record must not follow ours.
     file.set_len(offset)?;
     file.set_len(size)?;
-    Ok(file.write_all_at(&frame, offset)?)
+    file.write_all_at(&frame, offset)?;
+    ensure!(!log.is_damaged, "its log is damaged after entry {}", log.end.index);
+    Ok(())
 }
 
 #[cfg(test)]
@@ -310,13 +330,18 @@ mod tests {
     }
 
     #[test]
-    fn a_torn_or_flipped_entry_ends_the_log() {
+    fn a_torn_entry_ends_the_log_and_a_flipped_one_leaves_its_end_unknown() {
         let (sound, whole) = (file_of(&[put(1, 1)]).len(), file_of(&[put(1, 1), put(1, 2)]));
         for at in sound..whole.len() {
             assert_eq!(read(&whole[..at], 0).1, 1, "cut at {at}");
         }
         let mut flipped = whole.clone();
         flipped[whole.windows(3).rposition(|it| it == b"key").unwrap()] ^= 1;
-        assert_eq!(read(&flipped, 0).1, 1);
+        assert_eq!(read(&flipped, 0), (1, 1, None));
+
+        let long = (ENTRY, Entry { kind: 0, term: 1, index: 2, data: vec![1; 2000].into() }.encode_to_vec());
+        let mut torn = file_of(&[put(1, 1), long, put(1, 3)]);
+        torn[512..1024].fill(0);
+        assert_eq!(read(&torn, 0), (1, 1, Some(vec![1])));
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::stream;
+use futures::{Stream, stream};
 use prost::Message;
 use tonic::{Code, Streaming};
 
@@ -36,6 +36,8 @@ struct Create {
 struct Response {
     #[prost(message, optional, tag = "1")]
     header: Option<Header>,
+    #[prost(bool, tag = "3")]
+    created: bool,
     #[prost(bool, tag = "4")]
     canceled: bool,
     #[prost(int64, tag = "5")]
@@ -68,15 +70,22 @@ pub struct Watch {
     stream: Option<Streaming<Response>>,
     /// etcd takes quadratic time to cut an answer into fragments, so they are asked for only after one that was too large.
     in_fragments: bool,
+    /// It was opened at a past revision, and has given no event yet.
+    starts_in_the_past: bool,
     /// The last revision that was given out.
-    pub revision: i64,
+    revision: i64,
     /// The events of the next one, and their size.
     partial: (Vec<Event>, usize),
 }
 
 impl Watch {
-    pub fn after(client: Client, cluster: u64, revision: i64) -> Watch {
-        Watch { client, cluster, stream: None, in_fragments: false, revision, partial: Default::default() }
+    /// Each item has the events of each of the next revisions, which may be none. It has no timeout, since an idle
+    /// cluster is silent: the caller must notice a member that has moved on.
+    pub fn after(client: Client, cluster: u64, revision: i64) -> impl Stream<Item = Result<Vec<Vec<Event>>>> {
+        let partial = Default::default();
+        let watch =
+            Watch { client, cluster, stream: None, in_fragments: false, starts_in_the_past: false, revision, partial };
+        stream::unfold(watch, async |mut watch| Some((watch.next().await, watch)))
     }
 
     async fn open(&self) -> Result<Streaming<Response>> {
@@ -91,15 +100,10 @@ impl Watch {
             let path = tonic::codegen::http::uri::PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
             Ok(grpc.streaming(tonic::Request::new(requests), path, tonic_prost::ProstCodec::default()).await?)
         };
-        let stream = within(OPEN_TIMEOUT, call).await?.into_inner();
-        // etcd lets a watch start at the very revision of a compaction, and may then lack some of its events.
-        ensure!(!self.client.has_compacted(self.revision).await?, self.compacted());
-        Ok(stream)
+        Ok(within(OPEN_TIMEOUT, call).await?.into_inner())
     }
 
-    /// The events of each of the next revisions, which may be none. Safe to cancel. It has no timeout, since an idle
-    /// cluster is silent: the caller must notice a member that has moved on.
-    pub async fn next(&mut self) -> Result<Vec<Vec<Event>>> {
+    async fn next(&mut self) -> Result<Vec<Vec<Event>>> {
         let Some(stream) = &mut self.stream else {
             (self.stream, self.partial) = (Some(self.open().await?), Default::default());
             return Ok(Vec::new());
@@ -117,6 +121,13 @@ impl Watch {
         ensure!(header.cluster == self.cluster, "another cluster answers");
         ensure!(response.compact_revision == 0, self.compacted());
         ensure!(!response.canceled, "etcd has cancelled the watch: {}", response.cancel_reason);
+        if response.created {
+            self.starts_in_the_past = header.revision > self.revision;
+        }
+        // etcd lets a watch start at the very revision of a compaction, and may then lack some of its events.
+        if !response.events.is_empty() && std::mem::take(&mut self.starts_in_the_past) {
+            ensure!(!self.client.has_compacted(self.revision).await?, self.compacted());
+        }
 
         let mut whole = Vec::new();
         for event in response.events {

@@ -46,6 +46,9 @@ pub struct Status {
     /// The age of the oldest write that this node has found the store to lack. None: it has no member.
     #[serde(default)]
     pub backup_lag_seconds: Option<f64>,
+    /// It cannot read the store, so that lag is only the most that it can be.
+    #[serde(default)]
+    pub store_unreadable: bool,
     /// How far this node's recorder has stored the journal, if it writes it.
     #[serde(default)]
     pub journal_revision: Option<i64>,

@@ -45,8 +45,8 @@ pub enum Aside {
     Keep,
     /// The store has it.
     Stored,
-    /// A quorum has it, and must still have it when it is deleted.
-    WithQuorum(Reached),
+    /// It is deleted only if the store or a quorum has come as far by then.
+    UntilReplaced(Reached),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{Timestamp, civil::Time, tz::TimeZone};
 
 use super::alarms::{quota_is_full, roomy_below};
-use super::memory::Condition;
+use super::conditions::Condition;
 use super::situation::Situation;
 use super::{Action, Change, MAX_VOTERS, PASS, Probe, Rule, Task, Wait, act, wait};
 use crate::cluster::{Cluster, Id, Member, Record, Role};

@@ -1,6 +1,6 @@
 //! The one way to a new generation, for first boot, recovery and restore alike: claim, build in private, commit.
 
-use super::memory::Condition;
+use super::conditions::Condition;
 use super::situation::{Situation, all_reports};
 use super::source::{self, Choice};
 use super::{Fate, Rule, StoreView, Task, Wait, access, wait};
@@ -67,7 +67,7 @@ fn highest_revision(now: &Situation, store: &StoreView, record: &Record, counts:
         .chain(store.catalog.eco.iter().filter(|snapshot| counts(snapshot.name.generation)))
         .map(|snapshot| snapshot.name.position.revision)
         .chain(all_reports(now.seen, store).filter_map(|report| report.revision))
-        .chain(now.memory.revision)
+        .chain(now.memory.revision.map(|(_, revision)| revision))
         .chain(now.seen.tail.iter().flatten().filter(|tail| counts(tail.generation)).map(|tail| tail.highest()))
         .chain(record.cluster.as_ref().map(|cluster| cluster.first_revision))
         .max()

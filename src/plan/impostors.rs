@@ -13,7 +13,7 @@ fn known_revision(seen: &Observation, memory: &Memory, cluster: &Cluster) -> i64
     let data = seen.disk.iter().filter_map(|disk| disk.state.as_ref()?.data.as_ref());
     let own = data.filter(|data| counts(data.generation, data.member)).flat_map(|data| {
         let on_disk = seen.contents.filter(|contents| contents.member == data.member);
-        memory.revision.into_iter().chain(on_disk.map(|contents| contents.applied_revision))
+        memory.revision_of(data.member).into_iter().chain(on_disk.map(|contents| contents.applied_revision))
     });
     let reports = seen.store.iter().flat_map(|store| store.reports.values());
     let reported = reports.filter(|it| it.generation().zip(it.member()).is_some_and(|(of, member)| counts(of, member)));
@@ -25,6 +25,9 @@ impl Memory {
     /// Takes the answers of impostors out of an observation, so that no rule can believe them.
     pub fn screen(&mut self, seen: &mut Observation) {
         seen.impostors.clear();
+        if seen.live.values().any(|report| report.serving) {
+            self.impostors.clear();
+        }
         let state = seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref());
         let stored = seen.store.as_ref().ok().and_then(|store| store.record.valid());
         let has_data = state.is_some_and(|state| state.data.is_some());
@@ -52,7 +55,10 @@ impl Memory {
 /// The record outlasts this run, and tells the nodes that have no data to compare with.
 pub(super) fn record_them(now: &Situation, record: &Record, cluster: &Cluster) -> Rule {
     let found = &now.memory.impostors;
-    if found.is_subset(&cluster.impostors) && (cluster.impostors.is_empty() || !now.is_serving()) {
+    // A node that serves clears the entry, and the others must not put it back.
+    let is_news = !found.is_subset(&cluster.impostors) && !now.seen.live.values().any(|report| report.serving);
+    let is_over = !cluster.impostors.is_empty() && now.is_serving();
+    if !is_news && !is_over {
         return PASS;
     }
     let text = match names(cluster, found).join(", ") {

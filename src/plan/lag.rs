@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::memory::Condition;
+use super::conditions::Condition;
 use super::situation::Situation;
 use super::{Action, Change, PASS, Rule, Settings, Task, Wait, act, backups, consistency, history, wait};
 use crate::cluster::{Cluster, Generation, Position, Tail};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::memory::Condition;
+use super::conditions::Condition;
 use super::situation::Situation;
 use super::{Action, Fleet, Hook, Instance, Lifecycle, MAX_VOTERS, Step, Wait};
 use crate::cluster::{Cluster, Phase, Record, Role};

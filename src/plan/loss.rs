@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::memory::Condition;
+use super::conditions::Condition;
 use super::situation::Situation;
 use super::{Fate, PASS, Rule};
 use crate::cluster::{Cluster, Member, OwnData, Record, Role};

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::memory::Condition;
+use super::conditions::Condition;
 use super::situation::Situation;
 use super::{
     Action, Change, EtcdMember, Listing, MemberList, PASS, Rule, Wait, act, consistency, defrag, salvage, versions,

@@ -6,18 +6,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::auxiliary::GateAnswer;
+use super::conditions::{Condition, conditions};
 use super::consistency::Comparison;
 use super::defrag::Defragmented;
 use super::history::{self, History};
 use super::lag::Lag;
 use super::older_disks::Older;
 use super::retention::StoreClock;
-use super::salvage::{self, Salvaged};
+use super::salvage::Salvaged;
 use super::situation::{Situation, Standing, age};
-use super::{Action, Audit, Change, Fate, JournalEnd, Observation, Outcome, Settings, Step, Task};
-use crate::cluster::{
-    Generation, Holding, Id, LocalState, Phase, Position, Record, Rehearsal, Role, Snapshot, SnapshotName, WriteTime,
-};
+use super::{Action, Audit, Change, JournalEnd, Observation, Outcome, Settings, Step, Task};
+use crate::cluster::{Generation, Id, LocalState, Record, Rehearsal, Snapshot, SnapshotName, WriteTime};
 
 /// A longer gap between two observations means that we were frozen or blind, and shows nothing about others.
 const LONGEST_GAP: Duration = Duration::from_secs(20);
@@ -28,45 +27,6 @@ pub(super) const ATTEMPTS: u32 = 3;
 /// etcdutl shows no progress, so a running task counts as progress until it has run for this long.
 const LONGEST_WORK: Duration = Duration::from_secs(30 * 60);
 const ETCD: &str = "etcd";
-
-/// Something whose duration matters. Its timer restarts whenever an observation does not show it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Condition {
-    EtcdUp,
-    /// A task that others wait for is running.
-    Working,
-    NoQuorum,
-    /// The record allows a voter set without a quorum, and the members, though all up, do not elect a leader.
-    Stalemate,
-    /// Our own list lacks this node.
-    Unlisted,
-    /// The member is unhealthy, while the others have a quorum.
-    Silent(Id),
-    Forgotten(String),
-    /// The node runs, but its report is not in our store.
-    Unshared(String),
-    /// The record needs repair, and the cloud answers.
-    Doubt,
-    /// The record has stood at this sequence number.
-    RecordAt(u64),
-    /// Since this generation ended, the node's report has stood at this progress. A restart is no progress.
-    Quiet(Option<Generation>, String, u64),
-    /// The report is of a node that is neither listed nor a member.
-    Departed(String),
-    /// The cluster serves, and this node is not a caught-up voter of it.
-    Outside,
-    /// The instance should be a healthy voter, and is not.
-    Broken(String),
-    QuotaFull,
-    /// This member is due for a defragmentation, and nobody has the turn.
-    WantsDefrag,
-    /// It has the turn, and is out of service.
-    Draining,
-    /// The backups lag more than usual under this leader.
-    Lagging(Id),
-    /// They also stand still, at this position.
-    Stuck(Id, Option<Position>),
-}
 
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
@@ -89,7 +49,8 @@ pub struct Memory {
     pub(super) last_data: Option<(Generation, Id, Id)>,
     /// For each member whose removal etcd has applied: the applied index at which we first saw that.
     pub(super) absent_since: BTreeMap<Id, u64>,
-    pub(super) revision: Option<i64>,
+    /// The last revision that our etcd showed, and as which member.
+    pub(super) revision: Option<(Id, i64)>,
     pub(super) progress: u64,
     pub(super) sound: BTreeSet<Snapshot>,
     /// Each with whether it lies in the store of `recovery.restore-from`.
@@ -165,7 +126,7 @@ impl Memory {
         let last_data = situation.data().map(|data| (data.generation, data.cluster, data.member));
         let alarms = seen.quorum.as_ref().map(|_| super::consistency::alarms(&situation));
         let sizes = situation.own_probe().map(|probe| (probe.database_size, probe.database_in_use));
-        let revision = situation.own_probe().map(|probe| probe.revision);
+        let revision = seen.running.zip(situation.own_probe().map(|probe| probe.revision));
         let cluster = situation.trusted().and_then(|record| record.cluster.as_ref());
         let corrupt: Vec<Id> =
             cluster.iter().flat_map(|it| it.corrupt.iter().filter(|id| it.member(**id).is_some())).copied().collect();
@@ -378,6 +339,11 @@ impl Memory {
         self.backing_off(ETCD, Duration::from_secs(15))
     }
 
+    /// A member that is rebuilt must not inherit the revision of its corrupt data.
+    pub(super) fn revision_of(&self, member: Id) -> Option<i64> {
+        self.revision.filter(|(of, _)| *of == member).map(|(_, revision)| revision)
+    }
+
     pub(super) fn held(&self, condition: &Condition) -> Duration {
         self.timers.get(condition).copied().unwrap_or_default()
     }
@@ -393,64 +359,4 @@ impl Memory {
             None => step.to_string(),
         }
     }
-}
-
-fn conditions(now: &Situation) -> Vec<Condition> {
-    let mut conditions = super::lifecycle::conditions(now);
-    let seen = now.seen;
-    if now.own_probe().is_some() && now.has_whole_data() && now.data().map(|data| data.member) == seen.running {
-        conditions.push(Condition::EtcdUp);
-    }
-    let is_awaited = |task: &Task| {
-        matches!(task, Task::Salvage(_)) || task.is_exclusive() && now.memory.failures_of(task.label()) < ATTEMPTS
-    };
-    let is_working = seen.task.as_ref().is_some_and(is_awaited) || salvage::awaits_its_turn(now);
-    conditions.extend(is_working.then_some(Condition::Working));
-    if let Ok(fleet) = &seen.fleet {
-        conditions.extend(fleet.instance(&seen.me.name).is_none().then_some(Condition::Unlisted));
-        let forgotten = fleet.fates.iter().filter(|(_, fate)| **fate == Fate::Forgotten);
-        conditions.extend(forgotten.map(|(name, _)| Condition::Forgotten(name.clone())));
-    }
-    if seen.store.is_ok() {
-        conditions
-            .extend(seen.live.keys().filter(|name| now.fresh_report(name).is_none()).cloned().map(Condition::Unshared));
-    }
-    conditions.extend((matches!(now.standing, Standing::Doubted(_)) && seen.fleet.is_ok()).then_some(Condition::Doubt));
-    let Standing::Trusted(store, record) = &now.standing else { return conditions };
-    conditions.push(Condition::RecordAt(record.sequence));
-    if record.phase != Phase::Active {
-        let seats =
-            record.members().iter().map(|member| &member.seat).chain(record.claim.iter().map(|claim| &claim.seat));
-        conditions.extend(seats.map(|seat| &seat.name).chain(seen.live.keys()).map(|name| now.quiet(name)));
-    }
-    let Some(cluster) = record.cluster.as_ref().filter(|_| record.phase == Phase::Active && !record.paused) else {
-        return conditions;
-    };
-    if seen.quorum.is_some() {
-        conditions.extend(super::defrag::conditions(now, record, cluster));
-        conditions.extend(cluster.members.iter().filter(|m| !now.is_healthy(m.id)).map(|m| Condition::Silent(m.id)));
-        if let Ok(fleet) = &seen.fleet {
-            let departed = |name: &&String| {
-                fleet.instance(name).is_none() && cluster.members.iter().all(|m| m.seat.name != **name)
-            };
-            conditions.extend(store.reports.keys().filter(departed).cloned().map(Condition::Departed));
-        }
-    } else {
-        conditions.push(Condition::NoQuorum);
-        let all_up = cluster.not_lost().filter(|member| member.role != Role::Learner).all(|member| {
-            // A member that was removed exits, so it need not run. It must have its data, though, or it has not tried.
-            let may_be_out = member.role.is_changing();
-            if member.seat.name == seen.me.name {
-                return seen.running.is_some() || may_be_out && now.has_whole_data();
-            }
-            // A node that has not yet taken its seat reports an empty directory where its volume is only late.
-            let holds_it = |data: &Holding| matches!(data, Holding::Data { member: held, .. } if *held == member.id);
-            now.fresh_report(&member.seat.name)
-                .is_some_and(|it| !it.serving && (it.etcd_running || may_be_out && holds_it(&it.data)))
-        });
-        if all_up && !cluster.every_set_has_quorum(|member| !cluster.is_lost(member)) && cluster.quorum_possible() {
-            conditions.push(Condition::Stalemate);
-        }
-    }
-    conditions
 }

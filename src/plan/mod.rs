@@ -8,6 +8,7 @@ mod adoption;
 mod alarms;
 mod auxiliary;
 mod backups;
+mod conditions;
 pub mod consistency;
 mod defrag;
 mod drills;
@@ -30,6 +31,8 @@ mod recovery;
 mod repair;
 mod retention;
 mod salvage;
+#[cfg(test)]
+mod scenes;
 mod situation;
 mod source;
 pub mod timeline;

@@ -213,14 +213,16 @@ fn wind_up(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -> Rul
     bar(now, record, data)?;
     let tail = salvage::tail_use(now, record, data);
     match (now.memory.salvaged.filter(|_| !data.uploaded), &tail) {
-        (Some(done), _) if done.with_tail || tail == TailUse::Leave => {
-            let has_all = done.with_tail || now.seen.contents.is_some_and(|contents| !contents.has_tail);
+        (Some(done), _) if done.with_tail || matches!(tail, TailUse::Leave | TailUse::Covered) => {
+            let has_no_tail = now.seen.contents.is_some_and(|contents| !contents.has_tail);
+            let has_all = done.with_tail || has_no_tail || tail == TailUse::Covered;
             return now.save(
                 record,
                 Some(OwnData { uploaded: true, uploaded_whole: done.is_whole && has_all, ..data.clone() }),
             );
         }
         (Some(_), TailUse::After(better)) => return wait(Wait::Survivors(better.clone())),
+        (Some(_), TailUse::Undecided) => return PASS,
         _ => {}
     }
     let current = record.generation() == Some(data.generation);
@@ -243,9 +245,9 @@ fn wind_up(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -> Rul
     }
     act(Action::SetAside(match quorum {
         _ if now.is_corrupt() => Aside::Keep,
-        _ if !needs_a_copy => Aside::Stored,
-        Some(list) => salvage::with_quorum(now, data, list.revision),
-        None => Aside::Keep,
+        _ if data.uploaded_whole || disk.files == Files::Missing => Aside::Stored,
+        None if !data.uploaded => Aside::Keep,
+        _ => salvage::until_replaced(now, record, data, quorum.map(|list| list.revision)),
     }))
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::memory::Condition;
+use super::conditions::Condition;
 use super::situation::Situation;
 use super::{Action, PASS, Rule, StoreView, Task, Wait, access, act, backups, formation, impostors, older_disks, wait};
 use crate::cluster::{Cause, Cluster, Ending, EventKind, Holding, Member, Phase, Record, Report, Role};

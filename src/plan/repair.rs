@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::memory::Condition;
+use super::conditions::Condition;
 use super::situation::{Situation, age, all_reports};
 use super::{Action, Fleet, MemberList, PASS, Rule, StoreView, Stored, Wait, act, formation, membership, source, wait};
 use crate::cluster::{Cluster, EventKind, Holding, Phase, Record, Report, majority};

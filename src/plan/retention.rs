@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::memory::Condition;
+use super::conditions::Condition;
 use super::situation::Situation;
 use super::{Observation, StoreView, Task};
 use crate::cluster::{Catalog, Cluster, DrillName, Generation, Record, Snapshot};

@@ -6,7 +6,7 @@
 
 use super::situation::Situation;
 use super::{Action, Aside, PASS, Rule, Salvage, act, history, recovery};
-use crate::cluster::{Cluster, OwnData, Phase, Reached, Record};
+use crate::cluster::{Cluster, Holding, OwnData, Phase, Reached, Record, Report};
 
 /// An upload of what `member/` holds, since etcd last ran.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +20,10 @@ pub(super) struct Salvaged {
 pub(super) enum TailUse {
     Apply,
     Leave,
+    /// A better log has been uploaded whole, and has all of this one that can have been acknowledged.
+    Covered,
+    /// The others may still commit or replace it. If they are lost instead, it is applied.
+    Undecided,
     /// Not until these survivors, whose logs may be better, have uploaded.
     After(Vec<String>),
 }
@@ -31,14 +35,27 @@ pub(super) fn tail_use(now: &Situation, record: &Record, data: &OwnData) -> Tail
     if cluster.generation != data.generation {
         return TailUse::Apply;
     }
+    let covers_ours = |report: &Report| {
+        matches!(report.data, Holding::Data { generation, uploaded_whole: true, .. } if generation == data.generation)
+            && report.log_end > Some(contents.log_end)
+    };
+    if now.seen.store.iter().flat_map(|store| store.reports.values()).any(covers_ours) {
+        return TailUse::Covered;
+    }
+    let log_end = |name: &String| now.stored_report(name).and_then(|report| report.log_end);
     let mut better = recovery::awaited_survivors(now, cluster);
-    better.retain(|name| now.stored_report(name).and_then(|it| it.log_end).is_none_or(|end| end > contents.log_end));
+    better.retain(|name| log_end(name).is_none_or(|end| end > contents.log_end));
+    let cannot_wait = now.seen.notices.disk_is_doomed();
+    let is_alive = |name: &String| log_end(name).is_some() || now.seen.live.contains_key(name);
     let others_may_commit = cluster.some_set_has_quorum(|member| !cluster.is_lost(member) && member.id != data.member);
     match record.phase {
-        Phase::Recovering if better.is_empty() || now.seen.notices.disk_is_doomed() => TailUse::Apply,
+        // A deposed leader's tail would keep a better log out of the generation's backups.
+        Phase::Recovering if cannot_wait && better.iter().any(is_alive) => TailUse::Leave,
+        Phase::Recovering if cannot_wait || better.is_empty() => TailUse::Apply,
         Phase::Recovering => TailUse::After(better),
         // This member's own stop has ended it, which the record hears of after the upload.
         Phase::Active if !others_may_commit && better.is_empty() => TailUse::Apply,
+        Phase::Active if now.seen.quorum.is_none() && !cannot_wait && !now.is_leaving() => TailUse::Undecided,
         _ => TailUse::Leave,
     }
 }
@@ -54,10 +71,13 @@ pub(super) fn task(record: Option<&Record>, data: &OwnData, with_tail: bool) -> 
     Salvage { generation: data.generation, with_tail, cause: ending.map(|ending| ending.cause) }
 }
 
-/// For data that a quorum at this revision has all of.
-pub(super) fn with_quorum(now: &Situation, data: &OwnData, revision: i64) -> Aside {
-    let revision = now.seen.contents.map_or(revision, |contents| contents.highest_revision.min(revision));
-    Aside::WithQuorum(Reached { generation: data.generation, revision })
+/// For data that the store may lack a part of. `quorum` is the revision of a quorum that has all that counts of it.
+pub(super) fn until_replaced(now: &Situation, record: &Record, data: &OwnData, quorum: Option<i64>) -> Aside {
+    // Whoever restores gives up the writes that were under way.
+    let is_given_up = record.phase == Phase::Restoring;
+    let held = now.seen.contents.map(|it| if is_given_up { it.applied_revision } else { it.highest_revision });
+    let revision = held.into_iter().chain(quorum).min();
+    revision.map_or(Aside::Keep, |revision| Aside::UntilReplaced(Reached { generation: data.generation, revision }))
 }
 
 /// For a node that sees a quorum. The quorum that had the data when it was set aside may have been lost since.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::memory::Condition;
+use super::conditions::Condition;
 use super::{
     Action, Alarm, Files, Listing, Memory, Observation, Probe, Rule, Settings, Step, StoreView, Task, Wait, act,
     adoption, eco, wait,
@@ -251,6 +251,10 @@ impl<'a> Situation<'a> {
             }
             _ => Holding::Unknown,
         };
+        let revision = match data {
+            Holding::Data { member, .. } => self.memory.revision_of(member),
+            _ => self.memory.revision.map(|(_, revision)| revision),
+        };
         Report {
             name: self.seen.me.name.clone(),
             boot: self.seen.boot,
@@ -259,7 +263,7 @@ impl<'a> Situation<'a> {
             data,
             etcd_running: self.seen.running.is_some(),
             serving: self.is_serving(),
-            revision: self.memory.revision.filter(|_| self.seen.quorum.is_none()),
+            revision: revision.filter(|_| self.seen.quorum.is_none()),
             progress: self.memory.progress,
             rehearsal: self.memory.rehearsal.clone(),
             user: self.settings.user.clone(),

@@ -83,7 +83,7 @@ impl World {
         self.reach_disk(h)?;
         let volume = &mut self.hosts[h].volume;
         if let Some(data) = volume.replace_member(None).filter(|_| aside != Aside::Keep) {
-            let note = if let Aside::WithQuorum(reached) = aside { Some(reached) } else { None };
+            let note = if let Aside::UntilReplaced(reached) = aside { Some(reached) } else { None };
             let revision = self.rafts[data.raft].view(data.peer).revision;
             volume.aside.push(SetAside { at: self.now, data, revision, note });
         }

@@ -102,6 +102,7 @@ impl Narrator {
                 etcd_pid,
                 problems,
                 backup_lag_seconds: decision.backlog.lag.map(|lag| lag.as_secs_f64()),
+                store_unreadable: seen.store.is_err(),
                 can_mend_backups: decision.backlog.can_mend,
                 report: Some(decision.report.clone()),
                 ..std::mem::take(&mut board.status)

@@ -37,6 +37,8 @@ async fn only_the_leader_loses_the_store(fault: Fault) {
     site.backup_reaches(clients.progress().await).await;
     proxies[&leader.name].set(fault);
     assert_a_follower_takes_over(&site, &leader, &clients).await;
+    until("the old leader's own figure passes the allowance", async || leader.float_metric(LAG).await > 30.0).await;
+    assert!(site.overview().await["backup_lag_seconds"].as_f64().unwrap() < 30.0);
 
     proxies[&leader.name].set(Fault::None);
     assert_eq!(site.healthy().await, before);

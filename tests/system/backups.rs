@@ -6,11 +6,12 @@ use aws_sdk_s3::types::{BucketVersioningStatus, VersioningConfiguration};
 use etcd_client::{AlarmAction, AlarmType, GetOptions, WatchOptions};
 use serde_json::json;
 
+use crate::harness::backups::{age_of, revision_of, time_of};
 use crate::harness::bucket::BUCKET;
 use crate::harness::node::{kill, stop};
 use crate::harness::objects::Objects;
 use crate::harness::s3_proxy::Fault;
-use crate::harness::site::{Run, age_of, revision_of, time_of};
+use crate::harness::site::Run;
 use crate::harness::tools::{etcd_tool, tool};
 use crate::harness::{Clients, Platform, Site, assert_contains, eventually, throughout, until, without_journal};
 

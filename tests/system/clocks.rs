@@ -5,8 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::harness::backups::age_of;
 use crate::harness::node::kill;
-use crate::harness::site::{Run, age_of};
+use crate::harness::site::Run;
 use crate::harness::{Platform, Site, assert_contains, clock, throughout, until};
 
 /// etcd keeps the true time, so a private etcd would refuse the certificate of a supervisor whose clock is wrong.

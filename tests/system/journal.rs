@@ -5,10 +5,12 @@ use std::time::Duration;
 use etcd_client::{DeleteOptions, PutOptions, Txn, TxnOp};
 use serde_json::json;
 
+use crate::harness::backups::{age_of, revision_of};
 use crate::harness::node::{kill, stop};
+use crate::harness::pki::Authorities;
 use crate::harness::s3_proxy::Fault;
-use crate::harness::site::{age_of, revision_of};
 use crate::harness::{Clients, Platform, Site, assert_contains, eventually, throughout, until};
+use crate::tls::given;
 
 /// The first and last revision that a segment's key names.
 pub fn range_of(key: &str) -> (i64, i64) {
@@ -322,6 +324,22 @@ async fn auth_that_was_turned_on_since_the_last_snapshot_is_on_after_a_recovery(
     let stranger = site.authorities().client.as_user("stranger").await;
     let refused = site.nodes[0].etcd_as(Some(stranger)).await.get("secret", None).await.unwrap_err();
     assert_contains(refused.to_string(), "permission denied");
+}
+
+#[tokio::test]
+async fn the_journal_shows_auth_that_knows_no_user_for_the_supervisor_and_an_export_says_so() {
+    let site = Site::new(Platform::StaticOnS3, 1, json!({})).await;
+    let (node, authority) = (&site.nodes[0], Authorities::new(site.folder.path()).await.client);
+    let own = authority.sign_host("nobody", &format!("IP:{},IP:127.0.0.1", node.address)).await;
+    *node.settings.borrow_mut() = json!({"etcd": {"client-transport-security": given(&own, &authority)}});
+    site.connect_through(&authority).await;
+    site.start_all();
+    site.healthy().await;
+    enable_auth_and_write_a_secret(&site).await;
+    let output = site.folder.path().join("export.db");
+    let export = site.cli(&["snapshot", "export", "--output", output.to_str().unwrap()]).await;
+    assert_contains(&export.stderr, "auth was turned on after the last snapshot");
+    export.succeeded();
 }
 
 #[tokio::test]

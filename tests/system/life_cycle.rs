@@ -3,9 +3,9 @@
 
 use serde_json::json;
 
+use crate::harness::backups::age_of;
 use crate::harness::node::{kill, stop};
 use crate::harness::s3_proxy::Fault;
-use crate::harness::site::age_of;
 use crate::harness::{Clients, Platform, Site, assert_contains, eventually, until};
 
 macro_rules! on_every_platform {

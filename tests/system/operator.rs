@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
+use crate::harness::backups::age_of;
 use crate::harness::node::{kill, stop};
-use crate::harness::site::{Run, WARDEN, age_of};
+use crate::harness::site::{Run, WARDEN};
 use crate::harness::tools::{self, etcd_tool};
 use crate::harness::{Clients, Platform, Site, assert_contains, throughout, until};
 

@@ -189,7 +189,7 @@ async fn a_running_plain_cluster_is_given_tls_and_users() {
     Clients::start(&site).assert_nothing_lost(&site).await;
 }
 
-fn given(own: &Pair, authority: &Pair) -> Value {
+pub fn given(own: &Pair, authority: &Pair) -> Value {
     json!({"cert-file": own.cert, "key-file": own.key, "trusted-ca-file": authority.cert, "client-cert-auth": true})
 }
 

@@ -19,16 +19,9 @@ pub fn ask(etcd: &Client) -> Question {
     tokio::spawn(async move {
         match timeout(PATIENCE, etcd.position()).await.ok()? {
             Ok(position) => Some(position.auth_is_on()),
-            Err(error) => error.downcast_ref::<Refused>().is_some_and(Refused::is_by_auth).then_some(true),
+            Err(error) => error.downcast_ref::<Refused>().is_some_and(Refused::is_for_auth).then_some(true),
         }
     })
-}
-
-impl Refused {
-    /// TLS may refuse us too, with auth on or off.
-    fn is_by_auth(&self) -> bool {
-        !self.to_string().starts_with("TLS fails")
-    }
 }
 
 #[derive(Default)]

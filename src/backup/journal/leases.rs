@@ -18,6 +18,10 @@ const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(50), Durati
 const CENSUS_TIME: Duration = Duration::from_millis(250);
 /// So a census of 10,000 leases is taken every ten seconds.
 const PAUSE_PER_LEASE: Duration = Duration::from_millis(1);
+/// A journal that is always behind still takes one this often, or a replay would bring back every lease since the snapshot.
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
+/// Only a census forgets leases that have ended, and none may succeed.
+const MOST_KNOWN: usize = 400_000;
 
 fn ask<'a>(etcd: &'a Client, ids: impl Iterator<Item = i64> + 'a) -> impl futures::Stream<Item = Result<Lease>> + 'a {
     let one = move |id| async move { Ok(Lease { id, ttl: etcd.lease_ttl(id).await?.unwrap_or(ENDED) }) };
@@ -40,6 +44,9 @@ impl CensusTaker {
     /// Asked anew for each segment, since a client may grant an old id again with another TTL. An etcd that has died
     /// is no reason to drop its last revisions, so what it does not tell now is taken as it last told it.
     pub async fn ttls(&mut self, etcd: &Client, ids: BTreeSet<i64>) -> (Vec<Lease>, BTreeSet<i64>) {
+        if self.known.len() > MOST_KNOWN {
+            self.known.clear();
+        }
         let mut untold = ids.clone();
         for pause in PAUSES {
             if untold.is_empty() {
@@ -62,12 +69,14 @@ impl CensusTaker {
     }
 
     /// The census for a segment that ends at `last`, and whose puts name `used`. It is a courtesy, so it never fails,
-    /// and a new one is taken only if the segment `may_wait`.
+    /// and a new one is put off unless the segment `may_wait`.
     pub async fn for_segment(&mut self, etcd: &Client, last: i64, used: &[Lease], may_wait: bool) -> Option<Census> {
         self.told.take_if(|_| !used.is_empty());
         let earlier = self.waiting.take_if(|census| census.not_after <= last);
         let mut fresh = None;
-        if may_wait && self.waiting.is_none() && self.next_at.is_none_or(|time| time <= Instant::now()) {
+        let due_at =
+            *self.next_at.get_or_insert_with(Instant::now) + if may_wait { Duration::ZERO } else { LONGEST_DELAY };
+        if self.waiting.is_none() && due_at <= Instant::now() {
             fresh = timeout(CENSUS_TIME, self.take(etcd, last)).await.ok().and_then(Result::ok);
         }
         let now = fresh.take_if(|census| census.not_after <= last);

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::StreamExt;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
@@ -147,7 +148,7 @@ impl Recorder<'_> {
 
     /// Cancelled at any point, it leaves in `draft` what follows the drafts that it has sent.
     async fn read(&self, cursor: &Cursor, began_at: i64, draft: &mut Draft, drafts: &mpsc::Sender<Cut>) -> Result<()> {
-        let mut watch = Watch::after(self.etcd.clone(), self.order.cluster.0, cursor.revision());
+        let mut watch = std::pin::pin!(Watch::after(self.etcd.clone(), self.order.cluster.0, cursor.revision()));
         let mut ticks = interval(self.interval.max(Duration::from_millis(10)));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let cut = async |draft: &mut Draft| {
@@ -159,7 +160,7 @@ impl Recorder<'_> {
         };
         loop {
             tokio::select! {
-                revisions = watch.next() => {
+                Some(revisions) = watch.next() => {
                     let time = crate::clock::now();
                     for events in revisions? {
                         let number = cursor.revision() + 1;

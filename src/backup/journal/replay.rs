@@ -72,7 +72,7 @@ async fn commit(extension: Extension) -> Result<()> {
 }
 
 async fn compact(database: &Path, revision: i64, room: &mut Room) -> Result<()> {
-    let path = database.to_owned();
+    let (path, before) = (database.to_owned(), database.metadata()?.len());
     match blocking(move || compact_file(&path, revision)).await {
         Ok(true) => {
             tracing::info!("for want of disk space, the replay has dropped the history before revision {revision}")
@@ -82,7 +82,7 @@ async fn compact(database: &Path, revision: i64, room: &mut Room) -> Result<()> 
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(is_lack_of_room) => {}
         Err(error) => return Err(blame_the_file(error)),
     }
-    room.compacted_to(database.metadata()?.len());
+    room.note_compaction(before, database.metadata()?.len());
     Ok(())
 }
 

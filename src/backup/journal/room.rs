@@ -15,16 +15,23 @@ pub struct Room {
     total: u64,
     /// The file's size after its last compaction, or at the start.
     compacted: u64,
+    /// The size from which a compaction that has freed nothing is tried again midway.
+    retry_at: u64,
 }
 
 impl Room {
     pub fn around(database: &Path) -> io::Result<Room> {
         let (space, size) = (rustix::fs::statvfs(database)?, database.metadata()?.len());
-        Ok(Room { total: space.f_bavail.saturating_mul(space.f_frsize).saturating_add(size), compacted: size })
+        Ok(Room {
+            total: space.f_bavail.saturating_mul(space.f_frsize).saturating_add(size),
+            compacted: size,
+            retry_at: 0,
+        })
     }
 
-    pub fn compacted_to(&mut self, size: u64) {
-        self.compacted = size;
+    pub fn note_compaction(&mut self, before: u64, after: u64) {
+        self.compacted = after;
+        self.retry_at = if after < before { 0 } else { after / 4 * 5 };
     }
 
     /// Whether a replay that ends with a file of this size should compact it.
@@ -36,7 +43,7 @@ impl Room {
     /// may first grow by a quarter, as long as a copy still fits beside it.
     pub fn is_due(&self, size: u64) -> bool {
         let most = (self.compacted / 4 * 5).min(self.total.saturating_sub(BESIDE_A_COMPACTION) / 2);
-        self.is_too_large(size) && size > most
+        self.is_too_large(size) && size > most.max(self.retry_at)
     }
 }
 
@@ -46,7 +53,7 @@ mod tests {
 
     /// The first size at which a replay compacts midway, and at its end. All are in MiB.
     fn thresholds(total: u64, compacted: u64) -> (u64, u64) {
-        let room = Room { total: total << 20, compacted: compacted << 20 };
+        let room = Room { total: total << 20, compacted: compacted << 20, retry_at: 0 };
         let first = |test: fn(&Room, u64) -> bool| (0..total).find(|size| test(&room, size << 20)).unwrap();
         (first(Room::is_due), first(Room::is_too_large))
     }
@@ -57,5 +64,12 @@ mod tests {
         assert_eq!(thresholds(3400, 1000), (1251, 1009));
         assert_eq!(thresholds(2272, 1000), (1057, 1009));
         assert_eq!(thresholds(320, 1), (10, 10));
+    }
+
+    #[test]
+    fn a_compaction_in_vain_is_not_repeated_with_every_few_segments() {
+        let mut room = Room { total: 3500 << 20, compacted: 0, retry_at: 0 };
+        room.note_compaction(2000 << 20, 2000 << 20);
+        assert!(!room.is_due(2500 << 20) && room.is_due(2501 << 20));
     }
 }

@@ -214,7 +214,8 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
     // Under `join`, the old members come on top of the desired ones.
     let old = nodes.iter().filter(|node| node.unsupervised && !seeds.is_empty()).count();
     let wanted = (desired_size.unwrap_or(0) + old).min(plan::MAX_VOTERS);
-    let reported_lag = statuses.values().filter_map(|status| status.backup_lag_seconds).reduce(f64::max);
+    let judges = statuses.values().filter(|status| view.is_err() || !status.store_unreadable);
+    let reported_lag = judges.filter_map(|status| status.backup_lag_seconds).reduce(f64::max);
     let reached = answers.probes.values().map(|probe| probe.revision).max();
     let lag = match cluster {
         Some(cluster) => backups::lag(deployment, cluster.generation, found, (reported_lag, reached)).await,

@@ -1,5 +1,6 @@
 //! All that a test needs besides its story. Every address here is on loopback, or in our own network namespaces.
 
+pub mod backups;
 pub mod bucket;
 pub mod bulk;
 pub mod by_hand;
