@@ -272,7 +272,9 @@ pub(super) fn take_over(now: &Situation, cluster: &Cluster) -> Rule {
     if !is_fit || lagging_for(now).is_zero() || lag.has_just_taken_over(uptime) {
         return PASS;
     }
-    let Some(probed_for) = lag.probed_at.map(|at| uptime.saturating_sub(at)).filter(|it| *it < PROBE_STANDS_FOR) else {
+    // A probe from before this lag shows nothing: the store may have begun to refuse everyone since.
+    let stands_for = PROBE_STANDS_FOR.min(lagging_for(now));
+    let Some(probed_for) = lag.probed_at.map(|at| uptime.saturating_sub(at)).filter(|it| *it < stands_for) else {
         let is_due = now.seen.task.as_ref().is_none_or(Task::can_give_way)
             && now.memory.backing_off(Task::ProbeStore.label(), PROBE_STANDS_FOR).is_none();
         return if is_due { act(Action::Begin(Task::ProbeStore)) } else { PASS };

@@ -187,8 +187,8 @@ mod tests {
 
     #[test]
     fn a_true_ttl_from_a_census_replaces_a_guess_and_no_other() {
-        let (told, counted) = ([(10, UNKNOWN), (11, 111), (12, UNKNOWN)], [(10, 10), (11, 5), (12, JUST_ENDED)]);
-        assert_eq!(replayed(10..=12, 9, &told, &counted), [(10, 10), (11, 111), (12, 86_400)]);
+        let (told, counted) = ([(10, UNKNOWN), (12, UNKNOWN), (13, 113)], [(10, 10), (12, JUST_ENDED), (13, 5)]);
+        assert_eq!(replayed(10..=13, 9, &told, &counted), [(10, 10), (12, 86_400), (13, 113)]);
         assert_eq!(replayed(10..=10, 9, &told, &counted), [(1, 11), (10, 10)]);
     }
 
