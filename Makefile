@@ -28,7 +28,7 @@ package:
 	scripts/package "$$binary" dist
 
 # These take longest. Apart, they keep `make test` under a quarter of an hour.
-SLOW = backup_lag:: heavy_journal:: one_history:: hooks:: interruptions:: partitions:: soak:: upgrades:: tls:: with_auth::
+SLOW = backup_lag:: clocks:: heavy_journal:: one_history:: hooks:: interruptions:: partitions:: soak:: upgrades:: tls:: with_auth::
 
 # On etcd 3.6.
 test:

@@ -73,7 +73,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::cluster::{LocalState, Record, Report};
+    use crate::cluster::{LocalState, Reached, Record, Report};
 
     fn assert_opens_whole<T: Serialize + DeserializeOwned + Versioned>(sample: &[u8]) {
         let written_again = encode(&decode::<T>(sample).unwrap()).unwrap();
@@ -102,6 +102,16 @@ mod tests {
     fn format_3_opens_whole() {
         assert_opens_whole::<Record>(include_bytes!("../../tests/formats/3/cluster.json"));
         assert_opens_whole::<LocalState>(include_bytes!("../../tests/formats/3/state.json"));
+    }
+
+    #[test]
+    fn format_4_opens_whole() {
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/4/record-ending.json"));
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/4/record-impostors.json"));
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/4/store/cluster.json"));
+        assert_opens_whole::<Report>(include_bytes!("../../tests/formats/4/report-older-disk.json"));
+        assert_opens_whole::<LocalState>(include_bytes!("../../tests/formats/4/state.json"));
+        assert_opens_whole::<Reached>(include_bytes!("../../tests/formats/4/reached.json"));
     }
 
     #[test]

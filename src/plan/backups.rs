@@ -92,7 +92,7 @@ fn is_due(now: &Situation, store: &StoreView, cluster: &Cluster) -> bool {
     });
     !store.catalog.committed.contains(&cluster.generation)
         || changed && none_within(now.settings.snapshot_interval)
-        || is_urgent && none_within(SHORTEST_INTERVAL)
+        || (is_urgent || now.memory.snapshot_is_owed) && none_within(SHORTEST_INTERVAL)
 }
 
 /// The snapshot that a recovery would begin with, unless a drill has shown that it would not bring back the cluster.

@@ -120,8 +120,10 @@ impl Lag {
         }
         let stored = lag.stored;
         lag.sightings.retain(|(seen, _)| stored.is_none_or(|it| seen.revision > it.revision || seen.users > it.users));
-        let recorded = now.seen.tail.iter().flatten().find_map(|tail| tail.segments.last()).map(|last| last.last);
-        lag.has_recorded = lag.was_unusual && (lag.has_recorded || recorded > lag.recorded);
+        let recorded = now.seen.tail.iter().flatten().map(|tail| tail.highest()).max();
+        // One that has stepped over a gap may have nothing left to record. Started afresh, it would try the gap again.
+        let is_up_to_date = now.own_probe().is_some_and(|probe| recorded >= Some(probe.revision));
+        lag.has_recorded = lag.was_unusual && (lag.has_recorded || recorded > lag.recorded || is_up_to_date);
         lag.recorded = recorded.max(lag.recorded);
         // The store shows a snapshot a moment before its task ends.
         lag.was_unusual = lag.is_unusual(now) || lag.was_unusual && matches!(now.seen.task, Some(Task::Snapshot(..)));

@@ -74,6 +74,8 @@ pub struct Memory {
     pub(super) rescued: bool,
     /// A snapshot has been taken since retention last finished or failed.
     pub(super) expiry_is_next: bool,
+    /// The last snapshot failed. Only another shows whether the cause has passed.
+    pub(super) snapshot_is_owed: bool,
     /// The last application of `init-acl` that succeeded.
     pub(super) declared: Option<Task>,
     /// The last one since our etcd started.
@@ -192,9 +194,10 @@ impl Memory {
             (Action::Ask(_, Change::Disarm(_)), _) => self.comparison.iter_mut().for_each(|last| last.alarms = None),
             (Action::Ask(_, Change::MoveLeader(_)), _) => self.damaged_pages = self.damaged_pages.and(Some(true)),
             (Action::Begin(Task::Snapshot(..)), Outcome::Done) => {
-                (self.expiry_is_next, self.damaged_pages) = (true, None);
+                (self.expiry_is_next, self.damaged_pages, self.snapshot_is_owed) = (true, None, false);
                 self.lag.note_snapshot(self.uptime);
             }
+            (Action::Begin(Task::Snapshot(..)), Outcome::Failed(_)) => self.snapshot_is_owed = true,
             (_, Outcome::OtherHistory(evidence)) => self.note_history(History::Other(evidence.clone())),
             (Action::Begin(Task::CheckHistory(_)), Outcome::Done) => self.note_history(History::Ours),
             (Action::Begin(Task::ProbeStore), Outcome::Done) => self.lag.note_probe(self.uptime),

@@ -1,7 +1,7 @@
 //! A store in a directory that all nodes share.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -114,9 +114,12 @@ fn finish_file(root: &Path, file: NamedTempFile, path: &Path) -> Result<()> {
 }
 
 /// Removes what writers that were killed have left. Another node may be doing the same, so errors mean nothing.
-fn sweep_partial_files(root: &Path) {
+/// Ages are counted from a file that was just begun, since our clock may be far from that of the file server.
+fn sweep_partial_files(root: &Path, just_begun: &File) {
+    let modified = |metadata: io::Result<fs::Metadata>| metadata.ok()?.modified().ok();
+    let Some(now) = modified(just_begun.metadata()) else { return };
     for entry in fs::read_dir(root.join(PARTIAL_FOLDER)).into_iter().flatten().flatten() {
-        let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
+        let age = modified(entry.metadata()).and_then(|time| now.duration_since(time).ok());
         if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX)
             && age.is_some_and(|age| age > ABANDONED_AFTER)
         {
@@ -236,8 +239,8 @@ impl Store for FileStore {
     }
 
     async fn upload(&self, key: &str, mut chunks: Chunks) -> Result<()> {
-        let mut file =
-            self.call("write", key, |root, _| begin_file(root).inspect(|_| sweep_partial_files(root))).await?;
+        let begin = |root: &Path, _: &Path| begin_file(root).inspect(|file| sweep_partial_files(root, file.as_file()));
+        let mut file = self.call("write", key, begin).await?;
         while let Some(chunk) = chunks.try_next().await? {
             file = self.call("write", key, move |_, _| Ok(file.write_all(&chunk).map(|()| file)?)).await?;
         }

@@ -73,6 +73,8 @@ async fn an_idle_cluster_matches_when_just_compacted_and_when_just_restored() {
 async fn a_backup_that_differs_from_the_cluster_fails() {
     let site = Site::running(Platform::Static, 1).await;
     site.put("key", "the true value").await;
+    // A difference in the last changes would be taken for another history, before any drill.
+    site.put_keys("later/", 40).await;
     stop(&site.nodes).await;
     assert!(site.nodes[0].corrupt_value(b"the true value"));
     site.start_all();

@@ -42,3 +42,14 @@ async fn a_store_with_a_journal_a_drill_and_records_in_format_2_is_restored() {
     let lease = etcd.get("leased", None).await.unwrap().kvs()[0].lease();
     assert_eq!(etcd.lease_time_to_live(lease, None).await.unwrap().granted_ttl(), 86_400);
 }
+
+#[tokio::test]
+async fn a_store_with_an_older_disks_data_and_records_in_format_4_is_restored() {
+    let site = pointed_at_the_sample(4).await;
+    assert_contains(site.history().await, "older than the store");
+    recover(&site).await;
+    assert_eq!(site.value("key").await.unwrap(), "new");
+    let older_disk = "000000-27f629a9cc1dfe5b/snapshots/20261229T155359.912Z_r2_u2_a.db.zst";
+    site.cli(&["restore", "--snapshot", older_disk, "--yes"]).await.succeeded();
+    assert_eq!(site.value("key").await.unwrap(), "old");
+}

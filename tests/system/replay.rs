@@ -272,6 +272,8 @@ async fn a_journal_far_larger_than_the_database_is_replayed_on_a_disk_of_the_doc
     node.wipe();
     let _volume = Volume::create(&node.data_dir(), documented).await;
     site.start_all();
+    node.reaches("mount-missing").await;
+    site.cli(&["recover", "--gone", &node.name, "--yes"]).await.succeeded();
     site.recovered_to(2).await;
     let mut recovered = node.etcd().await;
     assert!(pairs(&recovered, 0).await == restored, "the recovery differs");
