@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::segment::{Census, ENDED, JUST_ENDED};
@@ -14,12 +15,11 @@ const ASKED_AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Before each attempt to ask for a segment's TTLs.
 const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(50), Duration::from_millis(200)];
-/// A census holds its segment up for no longer. If it has TTLs left to learn, it goes on with the next segment.
+/// A census holds its segment up for no longer. One that takes more goes into a later segment.
 const CENSUS_TIME: Duration = Duration::from_millis(250);
 /// So a census of 10,000 leases is taken every ten seconds.
 const PAUSE_PER_LEASE: Duration = Duration::from_millis(1);
-/// A journal that is always behind still takes one this often, or a replay would bring back every lease since the snapshot.
-const LONGEST_DELAY: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 /// Only a census forgets leases that have ended, and none may succeed.
 const MOST_KNOWN: usize = 400_000;
 
@@ -28,9 +28,17 @@ fn ask<'a>(etcd: &'a Client, ids: impl Iterator<Item = i64> + 'a) -> impl future
     stream::iter(ids).map(one).buffered(ASKED_AT_ONCE)
 }
 
+/// By the lease's id.
+type Ttls = HashMap<i64, i64>;
+
 #[derive(Default)]
 pub struct CensusTaker {
-    known: HashMap<i64, i64>,
+    known: Ttls,
+    /// At most one census. It works on a copy of `known`, which then replaces that.
+    under_way: JoinSet<(Result<Census>, Ttls)>,
+    learned_meanwhile: Ttls,
+    /// The end of the last segment whose puts named a lease.
+    last_used: i64,
     /// One that was taken after the last segment's end, and so goes into a later one.
     waiting: Option<Census>,
     /// The last one, if no lease can have outlived it in a replay.
@@ -65,42 +73,57 @@ impl CensusTaker {
     }
 
     fn learn(&mut self, lease: Lease) {
-        self.known.extend((lease.ttl > 0).then_some((lease.id, lease.ttl)));
+        if lease.ttl > 0 {
+            self.known.insert(lease.id, lease.ttl);
+            if !self.under_way.is_empty() {
+                self.learned_meanwhile.insert(lease.id, lease.ttl);
+            }
+        }
     }
 
-    /// The census for a segment that ends at `last`, and whose puts name `used`. It is a courtesy, so it never fails,
-    /// and a new one is put off unless the segment `may_wait`.
+    /// The census for a segment that ends at `last`, and whose puts name `used`. It is a courtesy, so it never fails.
+    /// It is taken beside the segments, since with many leases it outlasts several of them.
     pub async fn for_segment(&mut self, etcd: &Client, last: i64, used: &[Lease], may_wait: bool) -> Option<Census> {
-        self.told.take_if(|_| !used.is_empty());
-        let earlier = self.waiting.take_if(|census| census.not_after <= last);
-        let mut fresh = None;
-        let due_at =
-            *self.next_at.get_or_insert_with(Instant::now) + if may_wait { Duration::ZERO } else { LONGEST_DELAY };
-        if self.waiting.is_none() && due_at <= Instant::now() {
-            fresh = timeout(CENSUS_TIME, self.take(etcd, last)).await.ok().and_then(Result::ok);
+        if !used.is_empty() {
+            (self.told, self.last_used) = (None, last);
         }
-        let now = fresh.take_if(|census| census.not_after <= last);
-        self.waiting = self.waiting.take().or(fresh);
+        if let Some(Ok(count)) = self.under_way.try_join_next() {
+            self.accept(count);
+        }
+        let earlier = self.waiting.take_if(|census| census.not_after <= last);
+        if self.waiting.is_none() && self.under_way.is_empty() && self.next_at.is_none_or(|at| at <= Instant::now()) {
+            let (etcd, mut known) = (etcd.clone(), self.known.clone());
+            self.under_way.spawn(async move { (take(&etcd, last, &mut known).await, known) });
+            if may_wait && let Ok(Some(Ok(count))) = timeout(CENSUS_TIME, self.under_way.join_next()).await {
+                self.accept(count);
+            }
+        }
+        let now = self.waiting.take_if(|census| census.not_after <= last);
         let census = now.or(earlier).filter(|census| self.told.as_ref() != Some(&census.leases))?;
-        self.told = Some(census.leases.clone()).filter(|_| used.is_empty());
+        self.told = (self.last_used < census.not_before).then(|| census.leases.clone());
         Some(census)
     }
 
-    async fn take(&mut self, etcd: &Client, not_before: i64) -> Result<Census> {
-        // Should the listing itself fail or take too long, it is not tried with every segment.
-        self.next_at = Some(Instant::now() + Duration::from_secs(10));
-        let (ids, not_after) = etcd.leases().await?;
-        self.next_at = None;
-        let ids: BTreeSet<i64> = ids.into_iter().collect();
-        self.known.retain(|id, _| ids.contains(id));
-        let unknown: Vec<i64> = ids.iter().copied().filter(|id| !self.known.contains_key(id)).collect();
-        let mut answers = std::pin::pin!(ask(etcd, unknown.into_iter()));
-        while let Some(lease) = answers.try_next().await? {
-            self.learn(lease);
-        }
-        self.next_at = Some(Instant::now() + PAUSE_PER_LEASE * u32::try_from(ids.len())?);
-        // One that has ended since the listing may still have keys at `not_after`, so it counts as alive.
-        let lease = |id| Lease { id, ttl: self.known.get(&id).copied().unwrap_or(JUST_ENDED) };
-        Ok(Census { not_before, not_after, leases: ids.into_iter().map(lease).collect() })
+    fn accept(&mut self, (census, known): (Result<Census>, Ttls)) {
+        self.known = known;
+        self.known.extend(std::mem::take(&mut self.learned_meanwhile));
+        self.waiting = census.ok();
+        let count = self.waiting.as_ref().and_then(|census| u32::try_from(census.leases.len()).ok());
+        self.next_at = Some(Instant::now() + count.map_or(PAUSE_AFTER_FAILURE, |count| PAUSE_PER_LEASE * count));
     }
+}
+
+/// `known` is brought up to date as far as it gets, so the next census goes on from one that has failed.
+async fn take(etcd: &Client, not_before: i64, known: &mut Ttls) -> Result<Census> {
+    let (ids, not_after) = etcd.leases().await?;
+    let ids: BTreeSet<i64> = ids.into_iter().collect();
+    known.retain(|id, _| ids.contains(id));
+    let unknown: Vec<i64> = ids.iter().copied().filter(|id| !known.contains_key(id)).collect();
+    let mut answers = std::pin::pin!(ask(etcd, unknown.into_iter()));
+    while let Some(lease) = answers.try_next().await? {
+        known.extend((lease.ttl > 0).then_some((lease.id, lease.ttl)));
+    }
+    // One that has ended since the listing may still have keys at `not_after`, so it counts as alive.
+    let lease = |id| Lease { id, ttl: known.get(&id).copied().unwrap_or(JUST_ENDED) };
+    Ok(Census { not_before, not_after, leases: ids.into_iter().map(lease).collect() })
 }

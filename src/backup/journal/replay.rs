@@ -1,13 +1,13 @@
 //! Applies the journal to a snapshot's database file. No etcd runs meanwhile, so no lease expires and no limit applies.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
 use anyhow::Result;
 
 use super::room::Room;
-use super::segment::{ENDED, JUST_ENDED, Revision, Segment, UNKNOWN};
+use super::segment::{ENDED, JUST_ENDED, Segment, UNKNOWN};
 use crate::backup::blame_the_file;
 use crate::cluster::Backup;
 use crate::durable::{blocking, require_room};
@@ -37,6 +37,7 @@ pub async fn replay(ledger: &Ledger, backup: &Backup, database: &Path, may_compa
     }
     let base = backup.snapshot.position.revision;
     let (mut extension, mut room, mut revision) = (open(database).await?, Room::around(database)?, base);
+    let mut history = LeaseHistory::after_snapshot(base);
     let mut segments = super::read(ledger, backup).await?;
     while let Some(segment) = segments.next().await? {
         if room.is_due(database.metadata()?.len()) {
@@ -50,9 +51,9 @@ pub async fn replay(ledger: &Ledger, backup: &Backup, database: &Path, may_compa
         replayed.auth_was_on = segment.auth_is_on.unwrap_or(replayed.auth_was_on);
         let apply = move || {
             segment.revisions.iter().try_for_each(|revision| extension.append(revision.number, &revision.events))?;
-            apply_leases(&mut extension.leases, &segment, base).map(|()| extension)
+            history.apply(&mut extension.leases, &segment).map(|()| (extension, history))
         };
-        extension = blocking(apply).await.map_err(blame_the_file)?;
+        (extension, history) = blocking(apply).await.map_err(blame_the_file)?;
     }
     guess_ttls(&mut extension.leases);
     commit(extension).await?;
@@ -91,44 +92,57 @@ fn is_lack_of_room(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::StorageFull && error.raw_os_error().is_none()
 }
 
-fn leases_of<'a>(revisions: impl Iterator<Item = &'a Revision>) -> Result<BTreeSet<i64>> {
-    let ids = revisions.flat_map(|revision| &revision.events).map(|event| Ok(event.key_value()?.lease));
-    ids.filter(|id| !matches!(id, Ok(0))).collect()
+/// What a replay must remember to apply a census, which may come many segments after it was taken.
+struct LeaseHistory {
+    /// A census that may be older than this revision is outdated: by the snapshot, or by another census.
+    counted_at: i64,
+    /// For each lease, the last revision whose puts name it.
+    named_at: BTreeMap<i64, i64>,
 }
 
-/// Brings the leases up to the segment's last revision. Those at the start were a snapshot's, of revision `base`.
-///
-/// A key whose lease is missing would never expire, so in any doubt a lease stays: without keys, it does no harm.
-/// A TTL stays `ENDED` or `UNKNOWN` until a segment tells the true one.
-fn apply_leases(leases: &mut BTreeMap<i64, Lease>, segment: &Segment, base: i64) -> Result<()> {
-    let told: BTreeMap<i64, i64> = segment.leases.iter().map(|lease| (lease.id, lease.ttl)).collect();
-    for id in leases_of(segment.revisions.iter())? {
-        let ttl = told.get(&id).copied().unwrap_or(UNKNOWN);
-        if ttl > 0 || leases.get(&id).is_none_or(|lease| lease.ttl <= 0) {
-            leases.insert(id, Lease { id, ttl });
-        }
+impl LeaseHistory {
+    fn after_snapshot(revision: i64) -> LeaseHistory {
+        LeaseHistory { counted_at: revision, named_at: BTreeMap::new() }
     }
-    // Whenever it was learned, a true TTL is better than a guess.
-    let counted = segment.census.iter().flat_map(|census| &census.leases).filter(|lease| lease.ttl > JUST_ENDED);
-    for lease in counted {
-        if let Some(guessed) = leases.get_mut(&lease.id).filter(|known| known.ttl <= 0) {
-            *guessed = *lease;
+
+    /// Brings the leases up to the segment's last revision.
+    ///
+    /// A key whose lease is missing would never expire, so in any doubt a lease stays: without keys, it does no harm.
+    /// A TTL stays `ENDED` or `UNKNOWN` until a segment tells the true one.
+    fn apply(&mut self, leases: &mut BTreeMap<i64, Lease>, segment: &Segment) -> Result<()> {
+        let told: BTreeMap<i64, i64> = segment.leases.iter().map(|lease| (lease.id, lease.ttl)).collect();
+        for revision in &segment.revisions {
+            for event in &revision.events {
+                let id = event.key_value()?.lease;
+                if id == 0 {
+                    continue;
+                }
+                self.named_at.insert(id, revision.number);
+                let ttl = told.get(&id).copied().unwrap_or(UNKNOWN);
+                if ttl > 0 || leases.get(&id).is_none_or(|lease| lease.ttl <= 0) {
+                    leases.insert(id, Lease { id, ttl });
+                }
+            }
         }
-    }
-    let (Some(census), Some(first), Some(last)) =
-        (&segment.census, segment.revisions.first(), segment.revisions.last())
-    else {
-        return Ok(());
-    };
-    // Every revision that may be newer than the census must be at hand, and none that it includes still to come.
-    if census.not_before > base && census.not_before >= first.number - 1 && census.not_after <= last.number {
-        let newer = leases_of(segment.revisions.iter().filter(|revision| revision.number > census.not_before))?;
-        leases.retain(|id, _| newer.contains(id));
-        for lease in &census.leases {
-            leases.entry(lease.id).or_insert(*lease);
+        let Some(census) = &segment.census else { return Ok(()) };
+        // Whenever it was learned, a true TTL is better than a guess.
+        for lease in census.leases.iter().filter(|lease| lease.ttl > JUST_ENDED) {
+            if let Some(guessed) = leases.get_mut(&lease.id).filter(|known| known.ttl <= 0) {
+                *guessed = *lease;
+            }
         }
+        // No revision that the census includes may be still to come.
+        let is_reached = segment.revisions.last().is_some_and(|last| census.not_after <= last.number);
+        if census.not_before > self.counted_at && is_reached {
+            self.counted_at = census.not_before;
+            self.named_at.retain(|_, revision| *revision > census.not_before);
+            leases.retain(|id, _| self.named_at.contains_key(id));
+            for lease in &census.leases {
+                leases.entry(lease.id).or_insert(*lease);
+            }
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 fn guess_ttls(leases: &mut BTreeMap<i64, Lease>) {
@@ -145,34 +159,42 @@ mod tests {
     use prost::Message;
 
     use super::*;
-    use crate::backup::journal::segment::Census;
+    use crate::backup::journal::segment::{Census, Revision};
     use crate::etcd::{Event, KeyValue};
 
     fn as_leases(pairs: &[(i64, i64)]) -> Vec<Lease> {
         pairs.iter().map(|&(id, ttl)| Lease { id, ttl }).collect()
     }
 
-    /// Lease 1 is the snapshot's. Revision N puts a key with lease N, and the census lies between 11 and 12.
+    /// Revision N puts a key with lease N.
+    fn segment(revisions: RangeInclusive<i64>, told: &[(i64, i64)], census: Option<Census>) -> Segment {
+        let revision = |number| {
+            let pair = KeyValue { lease: number, ..KeyValue::default() }.encode_to_vec().into();
+            Revision { number, events: vec![Event { deletes: false, pair }], ..Revision::default() }
+        };
+        Segment { revisions: revisions.map(revision).collect(), leases: as_leases(told), census, auth_is_on: None }
+    }
+
+    fn census(not_before: i64, counted: &[(i64, i64)]) -> Option<Census> {
+        Some(Census { not_before, not_after: not_before + 1, leases: as_leases(counted) })
+    }
+
+    /// Lease 1 is the snapshot's.
+    fn leases_from(base: i64, segments: &[Segment]) -> Vec<(i64, i64)> {
+        let (mut leases, mut history) = ([(1, Lease { id: 1, ttl: 11 })].into(), LeaseHistory::after_snapshot(base));
+        segments.iter().for_each(|segment| history.apply(&mut leases, segment).unwrap());
+        guess_ttls(&mut leases);
+        leases.values().map(|lease| (lease.id, lease.ttl)).collect()
+    }
+
+    /// One segment, whose census lies between 11 and 12.
     fn replayed(
         revisions: RangeInclusive<i64>,
         base: i64,
         told: &[(i64, i64)],
         counted: &[(i64, i64)],
     ) -> Vec<(i64, i64)> {
-        let revision = |number| {
-            let pair = KeyValue { lease: number, ..KeyValue::default() }.encode_to_vec().into();
-            Revision { number, events: vec![Event { deletes: false, pair }], ..Revision::default() }
-        };
-        let segment = Segment {
-            revisions: revisions.map(revision).collect(),
-            leases: as_leases(told),
-            census: Some(Census { not_before: 11, not_after: 12, leases: as_leases(counted) }),
-            auth_is_on: None,
-        };
-        let mut leases = [(1, Lease { id: 1, ttl: 11 })].into();
-        apply_leases(&mut leases, &segment, base).unwrap();
-        guess_ttls(&mut leases);
-        leases.values().map(|lease| (lease.id, lease.ttl)).collect()
+        leases_from(base, &[segment(revisions, told, census(11, counted))])
     }
 
     fn leases_after(revisions: RangeInclusive<i64>, base: i64) -> Vec<(i64, i64)> {
@@ -201,6 +223,19 @@ mod tests {
     fn a_census_counts_only_between_the_snapshot_and_the_point() {
         assert_eq!(leases_after(10..=11, 9), [(1, 11), (10, ENDED_TTL), (11, 111)]);
         assert_eq!(leases_after(12..=12, 11), [(1, 11), (12, ENDED_TTL)]);
-        assert_eq!(leases_after(13..=13, 9), [(1, 11), (13, 113)]);
+    }
+
+    #[test]
+    fn a_late_census_spares_the_leases_of_the_segments_in_between() {
+        let told = [(10, 110), (11, 111), (12, 112), (13, 113)];
+        let segments = [segment(10..=12, &told, None), segment(13..=13, &told, census(11, &[(2, 22), (10, 110)]))];
+        assert_eq!(leases_from(9, &segments), [(2, 22), (10, 110), (12, 112), (13, 113)]);
+    }
+
+    #[test]
+    fn a_late_census_does_not_undo_a_newer_one() {
+        let told = [(13, 113), (14, 114)];
+        let segments = [segment(10..=13, &told, census(12, &[(3, 33)])), segment(14..=14, &told, census(10, &[]))];
+        assert_eq!(leases_from(9, &segments), [(3, 33), (13, 113), (14, 114)]);
     }
 }
