@@ -356,6 +356,7 @@ impl World {
             && self.is_backed_up(r)
             && record.cluster.as_ref().is_some_and(|cluster| cluster.defragmenting.is_none())
             && (record.phase, record.generation()) == (Phase::Active, Some(raft.generation))
+            && record.restore.is_none()
             && (followers, last.members) == (last.voters, last.voters)
             && each(last.voters).all(|p| recorded(p) && self.hosts[raft.peers[p].host].is_wanted())
             && record.members().len() == each(last.voters).count()
