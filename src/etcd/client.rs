@@ -121,6 +121,7 @@ impl Client {
         let downgrade = status.downgrade_info().filter(|downgrade| downgrade.enabled());
         let probe = Probe {
             leader: Some(Id(status.leader())).filter(|leader| leader.0 != 0),
+            term: status.raft_term(),
             applied_index: status.raft_applied_index(),
             revision: header.revision(),
             database_size: status.db_size(),

@@ -87,7 +87,10 @@ pub enum Task {
     /// Upload what our stopped etcd's files hold, unless the store has it.
     Salvage(Salvage),
     /// Find out whether the generation's backups are a past of what our running etcd holds.
-    CheckHistory(Generation),
+    CheckHistory {
+        generation: Generation,
+        term: u64,
+    },
     /// Find out whether this node may write backups.
     ProbeStore,
     /// Find out whether etcd fails on a private copy of our data too.
@@ -160,7 +163,7 @@ impl Task {
         match self {
             Task::Snapshot(..) => Task::SNAPSHOT,
             Task::Salvage(_) => Task::SALVAGE,
-            Task::CheckHistory(_) => Task::CHECK_HISTORY,
+            Task::CheckHistory { .. } => Task::CHECK_HISTORY,
             Task::ProbeStore => "probe-store",
             Task::CheckData => "check-data",
             Task::Build(..) => "build",
@@ -263,7 +266,7 @@ impl fmt::Display for Task {
             Task::Salvage(Salvage { generation, .. }) => {
                 write!(f, "uploading this node's data of generation {}", generation.number)
             }
-            Task::CheckHistory(_) => write!(f, "checking that the backups are of this cluster's history"),
+            Task::CheckHistory { .. } => write!(f, "checking that the backups are of this cluster's history"),
             Task::ProbeStore => write!(f, "trying whether this node can write backups"),
             Task::CheckData => write!(f, "checking the data on a private copy, since etcd keeps failing"),
             Task::Build(claim, ..) => write!(f, "building generation {}", claim.generation.number),

@@ -21,6 +21,8 @@ pub struct Journaling {
     pub backed_up: i64,
     /// Changes when a recorder that has stored nothing through a lag is to start afresh.
     pub attempt: u32,
+    /// In any other raft term, the recorder must itself show that the backups are a past of its member.
+    pub checked_in: u64,
 }
 
 pub(super) fn journaling(now: &Situation) -> Option<Journaling> {
@@ -30,13 +32,14 @@ pub(super) fn journaling(now: &Situation) -> Option<Journaling> {
     let is_active = now.newest_record().is_some_and(|record| record.phase == Phase::Active);
     let newest = now.seen.store.as_ref().ok().and_then(|store| store.catalog.of(generation).next());
     let backed_up = newest.map_or(0, |snapshot| snapshot.name.position.revision);
-    let is_sound = !now.is_corrupt() && !consistency::is_outvoted(now) && history::is_ours(now);
+    let is_sound = !now.is_corrupt() && !consistency::is_outvoted(now);
     (now.settings.has_journal() && now.memory.in_scope && is_active && is_sound).then_some(Journaling {
         generation,
         cluster,
         member,
         backed_up,
         attempt: now.memory.lag.restarts,
+        checked_in: history::checked_in(now)?,
     })
 }
 
@@ -51,7 +54,10 @@ pub(super) fn mark_as_committed(store: &StoreView, record: &Record, cluster: &Cl
 
 pub(super) fn keep_up(now: &Situation, store: &StoreView, record: &Record, cluster: &Cluster) -> Rule {
     let lags = lag::calls_for_a_snapshot(now);
-    if !now.leads() || !history::is_ours(now) || now.seen.task.as_ref().is_some_and(|it| !lags || !it.can_give_way()) {
+    if !now.leads()
+        || !history::is_ours_in_this_term(now)
+        || now.seen.task.as_ref().is_some_and(|it| !lags || !it.can_give_way())
+    {
         return PASS;
     }
     // Only the leader takes snapshots. It gives way once, since the next one's file may be a copy of its own.

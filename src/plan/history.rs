@@ -12,7 +12,8 @@ use crate::cluster::{Cause, Cluster, EventKind, Generation, Record};
 pub(super) enum History {
     #[default]
     Unchecked,
-    Ours,
+    /// As of this raft term.
+    Ours { term: u64 },
     /// With the evidence.
     Other(String),
 }
@@ -71,17 +72,30 @@ fn running_generation(now: &Situation) -> Option<Generation> {
     now.memory.last_data.filter(|(.., member)| Some(*member) == now.seen.running).map(|(generation, ..)| generation)
 }
 
-pub(super) fn is_ours(now: &Situation) -> bool {
-    now.memory.history == History::Ours
+/// The raft term in which the backups were last found to be a past of our member.
+pub(super) fn checked_in(now: &Situation) -> Option<u64> {
+    if let History::Ours { term } = now.memory.history { Some(term) } else { None }
 }
 
-/// Once for each start of etcd. It needs no record, since the journal goes on while that is being repaired.
+pub(super) fn is_ours(now: &Situation) -> bool {
+    checked_in(now).is_some()
+}
+
+/// A follower that lags can be elected by members whose disks have gone back, without ever having stopped.
+pub(super) fn is_ours_in_this_term(now: &Situation) -> bool {
+    now.own_probe().is_some_and(|probe| checked_in(now) == Some(probe.term))
+}
+
+/// Once for each start of etcd, and for each term in which it leads. It needs no record, since the journal goes on
+/// while that is being repaired.
 pub(super) fn check(now: &Situation) -> Rule {
-    let is_due = now.memory.history == History::Unchecked
+    let is_outdated = now.leads() && is_ours(now) && !is_ours_in_this_term(now);
+    let is_due = (now.memory.history == History::Unchecked || is_outdated)
         && now.is_serving()
         && now.may_write()
         && now.seen.task.as_ref().is_none_or(Task::can_give_way);
-    let task = running_generation(now).filter(|_| is_due).map(Task::CheckHistory);
+    let term = now.own_probe().map(|probe| probe.term).filter(|_| is_due);
+    let task = running_generation(now).zip(term).map(|(generation, term)| Task::CheckHistory { generation, term });
     task.filter(|task| now.memory.backing_off(task.label(), now.settings.check_interval).is_none())
         .map_or(PASS, |task| act(Action::Begin(task)))
 }
@@ -98,11 +112,10 @@ pub(super) fn answer(now: &Situation, record: &Record, cluster: &Cluster) -> Rul
             recovery::end(now, record, Cause::OtherHistory, proof)
         }
         // A recovery waits for its release, and the right disks have been put back meanwhile.
-        History::Ours if record.ending.as_ref().is_some_and(|ending| ending.cause == Cause::OlderDisks) => {
-            now.swap(record, EventKind::Recovery, "the cluster serves, and needs no recovery".to_owned(), |next| {
+        History::Ours { .. } if record.ending.as_ref().is_some_and(|ending| ending.cause == Cause::OlderDisks) => now
+            .swap(record, EventKind::Recovery, "the cluster serves, and needs no recovery".to_owned(), |next| {
                 (next.ending, next.recovery_released) = (None, false);
-            })
-        }
+            }),
         _ => PASS,
     }
 }

@@ -76,6 +76,8 @@ pub(super) struct Lag {
     sightings: VecDeque<(Position, Duration)>,
     /// What the store could restore, as last known.
     stored: Option<Position>,
+    /// The snapshot that `stored` was reached from.
+    base: Option<Position>,
     /// When `stored` was last brought up to date, or could not be.
     judged_at: Duration,
     /// A listing has shown less than our own recorder says that it has stored.
@@ -150,6 +152,10 @@ impl Lag {
             return;
         };
         let base = backups::dependable_base(now, store, generation).map(|name| name.position);
+        // The journal that leads on from an older snapshot may have a gap.
+        if std::mem::replace(&mut self.base, base) > base {
+            self.stored = None;
+        }
         let found = match (base, &now.seen.audit) {
             (None, _) => None,
             (Some(base), _) if !now.settings.has_journal() => Some(base),

@@ -199,7 +199,9 @@ impl Memory {
             }
             (Action::Begin(Task::Snapshot(..)), Outcome::Failed(_)) => self.snapshot_is_owed = true,
             (_, Outcome::OtherHistory(evidence)) => self.note_history(History::Other(evidence.clone())),
-            (Action::Begin(Task::CheckHistory(_)), Outcome::Done) => self.note_history(History::Ours),
+            (Action::Begin(Task::CheckHistory { term, .. }), Outcome::Done) => {
+                self.note_history(History::Ours { term: *term })
+            }
             (Action::Begin(Task::ProbeStore), Outcome::Done) => self.lag.note_probe(self.uptime),
             (Action::Ask(_, Change::TakeLeadership(_)), Outcome::Done) => self.lag.note_take_over(self.uptime),
             (_, Outcome::Built(last_write)) => self.last_write = *last_write,

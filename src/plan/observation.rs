@@ -300,6 +300,7 @@ pub enum Files {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Probe {
     pub leader: Option<Id>,
+    pub term: u64,
     pub applied_index: u64,
     pub revision: i64,
     pub database_size: i64,

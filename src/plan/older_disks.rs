@@ -22,11 +22,12 @@ impl Older {
     /// The state after this observation.
     pub fn after(now: &Situation) -> Option<Older> {
         let before = now.memory.older;
-        let data = now.data().filter(|data| !data.provisional && data.retired.is_none())?;
+        // An etcd that runs can vote, whatever has become of its disk.
         if now.seen.running.is_some() {
             let has_caught_up = |it: &Older| now.own_probe().is_some_and(|probe| probe.revision >= it.committed);
             return before.filter(|it| !has_caught_up(it) && !now.is_serving());
         }
+        let data = now.data().filter(|data| !data.provisional && data.retired.is_none())?;
         let revision = now.seen.contents.filter(|contents| contents.member == data.member)?.highest_revision;
         let before = before.filter(|_| now.memory.last_data.is_some_and(|(.., member)| member == data.member));
         let committed = history::stored_revision(now.seen, data.generation).max(before.map_or(0, |it| it.committed));
@@ -41,7 +42,8 @@ impl Older {
 /// Whether our own older disk makes a quorum with the others that `count`.
 fn make_a_quorum(now: &Situation, cluster: &Cluster, counts: impl Fn(OlderDisk) -> bool) -> bool {
     let is_older = |member: &Member| {
-        let report = now.seen.live.get(&member.seat.name).filter(|report| report.member() == Some(member.id));
+        let report =
+            now.seen.live.get(&member.seat.name).filter(|report| report.member().is_none_or(|id| id == member.id));
         now.own_member(cluster) == Some(member)
             || !cluster.is_lost(member) && report.and_then(|report| report.older_disk).is_some_and(&counts)
     };

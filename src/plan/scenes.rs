@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::*;
-use crate::cluster::{Catalog, Holding, Id, LocalState, LogEnd, Member, OwnData, Reached, Seat, Version, format};
+use crate::cluster::{
+    Catalog, Holding, Id, LocalState, LogEnd, Member, OwnData, Position, Reached, Seat, Snapshot, SnapshotName, Tail,
+    Version, format,
+};
 
 const A: Id = Id(1);
 const B: Id = Id(2);
@@ -15,8 +18,10 @@ struct Scene {
     record: Record,
     data: Option<OwnData>,
     reports: BTreeMap<String, Report>,
+    catalog: Catalog,
     seen: Observation,
     memory: Memory,
+    disk_fails: bool,
 }
 
 fn settings() -> Settings {
@@ -90,7 +95,15 @@ impl Scene {
             auth_on: None,
             live: BTreeMap::new(),
         };
-        Scene { record, data: Some(data), reports: BTreeMap::new(), seen, memory: Memory::default() }
+        Scene {
+            record,
+            data: Some(data),
+            reports: BTreeMap::new(),
+            catalog: Catalog::default(),
+            seen,
+            memory: Memory::default(),
+            disk_fails: false,
+        }
     }
 
     /// Our member is lost, and its log ends in three writes that it does not know to be committed.
@@ -121,10 +134,11 @@ impl Scene {
     fn decide(&mut self) -> Decision {
         let state = LocalState { owner: self.seen.me.clone(), record: self.record.clone(), data: self.data.clone() };
         let files = if self.data.is_some() { Files::Whole } else { Files::Missing };
-        self.seen.disk = Ok(Disk { state: Some(state), files, aside: Vec::new() });
+        let disk = Disk { state: Some(state), files, aside: Vec::new() };
+        self.seen.disk = if self.disk_fails { Err("I/O error".to_owned()) } else { Ok(disk) };
         self.seen.store = Ok(StoreView {
             reports: self.reports.clone(),
-            catalog: Catalog::default(),
+            catalog: self.catalog.clone(),
             record: Stored::Valid(Box::new(self.record.clone())),
             last_written: None,
             record_copy: None,
@@ -236,4 +250,48 @@ fn impostors_are_not_recorded_again_once_a_member_serves() {
     scene.decide();
     scene.seen.live.clear();
     assert_eq!(recorded(scene.decide()), [].into());
+}
+
+#[test]
+fn an_older_disk_that_cannot_be_read_still_keeps_another_from_starting() {
+    let older = || {
+        let mut scene = Scene::new(Phase::Active);
+        let stored = Tail { resumed_at: 200, ..Tail::new(scene.cluster().generation, 1, Vec::new()) };
+        scene.seen.audit = Some(Ok(stored.into()));
+        scene.decide();
+        scene
+    };
+    let starts = |scene: &mut Scene| matches!(scene.decide().step, Step::Act(Action::StartEtcd(_)));
+    let mut first = older();
+    assert!(starts(&mut first));
+    (first.seen.running, first.disk_fails) = (Some(A), true);
+    let report = Report { name: "b".to_owned(), ..first.decide().report };
+
+    let mut second = older();
+    second.seen.live.insert("b".to_owned(), report);
+    assert!(!starts(&mut second));
+}
+
+#[test]
+fn an_idle_node_notices_that_the_snapshot_after_a_gap_has_gone() {
+    let mut scene = Scene::new(Phase::Active);
+    let (generation, time) = (scene.cluster().generation, scene.seen.time);
+    let snapshot = |revision| {
+        let name = SnapshotName::new(generation, Position::new(revision, 1, false), time, "b");
+        Snapshot { name, size: 1, tag: String::new(), stored: time }
+    };
+    scene.seen.running = Some(A);
+    scene.answer_from(A, 100);
+    let mut is_behind_with = |revisions: &[i64]| {
+        scene.catalog.snapshots = revisions.iter().copied().map(snapshot).collect();
+        let look = |_| {
+            scene.seen.uptime += Duration::from_secs(5);
+            let lists = scene.memory.audit(scene.seen.uptime, Some(100), false, &settings()) != Audit::Nothing;
+            scene.seen.audit = lists.then(|| Ok(Tail::new(generation, revisions[0], Vec::new()).into()));
+            scene.decide().backlog.is_behind
+        };
+        (0..7).map(look).collect::<Vec<_>>()[6]
+    };
+    assert!(!is_behind_with(&[100, 50]));
+    assert!(is_behind_with(&[50]));
 }

@@ -152,6 +152,7 @@ impl World {
         let raft = &self.rafts[data.raft];
         Probe {
             leader: self.leader_of(data).map(|leader| raft.peers[leader].id),
+            term: raft.term,
             applied_index: raft.peers[data.peer].applied as u64,
             revision: raft.view(data.peer).revision,
             database_size: if raft.peers[data.peer].bloated { 10 } else { 1 },

@@ -157,7 +157,6 @@ impl World {
             note!(self, "etcd: generation {} goes on from revision {revision}", raft.generation.number);
             let raft = &mut self.rafts[r];
             raft.log.truncate(logged + 1);
-            raft.written_at.retain(|(written, _)| *written <= revision);
             raft.peers
                 .iter_mut()
                 .for_each(|it| (it.logged, it.applied) = (it.logged.min(logged), it.applied.min(logged)));

@@ -9,7 +9,7 @@ use super::host::{Data, SetAside};
 use super::raft::{Peers, Raft, each, has};
 use super::world::{Millis, World};
 use crate::cluster::{Cause, Cluster, EventKind, Generation, Id, Loss, Phase, Record, Role, SnapshotName};
-use crate::plan::Wait;
+use crate::plan::{Relation, Wait};
 
 #[derive(Default)]
 pub struct Oracle {
@@ -24,6 +24,8 @@ pub struct Oracle {
     pub by_hand: Option<Id>,
     highest_revision: i64,
     pub had_skew: bool,
+    /// When the open generation's newest snapshot was last deleted. Writes that only it held are lacking from then on.
+    pub newest_deleted_at: Millis,
 }
 
 pub struct Tampering {
@@ -247,6 +249,9 @@ impl World {
         }
         if before.phase == Phase::Restoring {
             self.coverage.count("restore");
+            if let Some((backup, r)) = source.and_then(|it| Some((it, self.raft_of(it.snapshot.generation)?))) {
+                self.rafts[r].recovered_to = self.rafts[r].recovered_to.max(backup.revision());
+            }
             if source.is_some_and(|source| source.replay_to.is_some()) {
                 self.coverage.count("restore to a revision");
             }
@@ -260,7 +265,7 @@ impl World {
         let Some(backup) = source.filter(|source| self.raft_of(source.snapshot.generation) == Some(old)) else {
             return self.fail("G3: recovery does not report a source in the generation before".to_owned());
         };
-        self.rafts[old].recovered_to = backup.revision();
+        self.rafts[old].recovered_to = self.rafts[old].recovered_to.max(backup.revision());
         let (raft, source) = (&self.rafts[old], &backup.snapshot);
         let branch = self.branch_of(backup);
         let has = |revision| backup.revision() >= revision && raft.branches.agree(branch, raft.branch, revision);
@@ -346,6 +351,7 @@ impl World {
         let content = wanted.iter().all(|host| {
             host.supervisor.as_ref().is_some_and(|it| it.waits == Some(Wait::Healthy) && it.stop.is_none())
                 && host.volume.aside.is_empty()
+                && host.unmounted.is_none()
                 && host.etcd.is_some_and(|etcd| host.volume.usable() == Some(etcd.data) && etcd.data.raft == r)
         });
         let recorded = |p: usize| record.members().iter().any(|it| it.id == raft.peers[p].id && it.role == Role::Voter);
@@ -354,6 +360,7 @@ impl World {
             && retired.iter().all(|host| host.volume.member.is_none() && host.volume.aside.is_empty())
             && self.late.is_empty()
             && self.is_backed_up(r)
+            && self.relate(r, last.revision, raft.branch) == Relation::Extends
             && record.cluster.as_ref().is_some_and(|cluster| cluster.defragmenting.is_none())
             && (record.phase, record.generation()) == (Phase::Active, Some(raft.generation))
             && record.restore.is_none()

@@ -7,7 +7,7 @@ use super::node::Supervisor;
 use super::store::{Store, Write};
 use super::world::{Millis, World};
 use crate::cluster::{Generation, SegmentName, SnapshotName, Tail, segment};
-use crate::plan::{self, Expiry, Journaling};
+use crate::plan::{self, Expiry, Journaling, Relation};
 
 #[derive(Default)]
 pub struct Recorder {
@@ -80,6 +80,12 @@ impl World {
         }
         if goes_on && recorder.tail.is_none() {
             self.reach_store(h).ok()?;
+            let raft = &self.rafts[data.raft];
+            if raft.term != order.checked_in
+                && self.relate(data.raft, raft.last().revision, raft.branch) != Relation::Extends
+            {
+                return None;
+            }
             let base = self.store.catalog.of(generation).next()?.name.position.revision;
             let oldest = self.store.catalog.of(generation).last()?.name.position.revision;
             recorder.revision = self.store.listed(generation, 0).last().map_or(oldest, |segment| segment.last);
@@ -133,7 +139,7 @@ impl World {
             let raft = &self.rafts[r];
             let (before, after) =
                 [&Expiry::default(), expiry].map(|it| self.store.restorable(raft.generation, it)).into();
-            let oldest = raft.written_at.iter().rfind(|(_, at)| *at <= cutoff).map_or(0, |(revision, _)| *revision);
+            let oldest = raft.written_at.iter().filter(|(_, at)| *at <= cutoff).map(|it| it.0).max().unwrap_or(0);
             let within_ttl = !self.oracle.had_skew && raft.served_at > Some(cutoff);
             let lost = within_ttl && before.difference(&after).any(|revision| *revision >= oldest)
                 || self.is_open(r) && before.last() != after.last();

@@ -60,7 +60,10 @@ impl World {
         let probe = node.seen.running.and_then(|id| node.seen.probes.get(&id));
         node.sightings.extend(probe.map(|probe| (generation, probe.revision, self.now)));
         let allowance = self.settings.lag_allowance().as_millis() as Millis;
-        let overdue = node.sightings.iter().rfind(|(_, _, at)| at + allowance <= node.observed_at);
+        let overdue = node
+            .sightings
+            .iter()
+            .rfind(|(_, _, at)| self.oracle.newest_deleted_at.max(*at) + allowance <= node.observed_at);
         if *step == Step::Wait(Wait::Healthy)
             && overdue.is_some_and(|(of, revision, _)| *of == generation && *revision > self.listed_reach(generation))
         {
@@ -71,6 +74,8 @@ impl World {
     /// On a healthy cluster, one fault that lasts. No snapshot is due by the clock, so only the lag can bring one.
     pub fn obstruct_backups(&mut self) {
         let Some(r) = self.oracle.open.filter(|_| self.settings.has_journal() && self.chance(300)) else { return };
+        // A supervisor may have stalled for longer than the storm has lasted.
+        let awake_at = self.hosts.iter().filter_map(|host| Some(host.supervisor.as_ref()?.wakes_at)).max().unwrap_or(0);
         let raft = &self.rafts[r];
         let Some(leader) = raft.leader.filter(|_| raft.peers.iter().all(|peer| !peer.diverged && !peer.bloated)) else {
             return;
@@ -97,7 +102,9 @@ impl World {
             }
         }
         let (began, written) = (self.now, self.rafts[r].last().revision + 1);
-        let patience = MENDED_WITHIN + if self.coverage.has("take-leadership") { TAKE_OVERS_APART } else { 0 };
+        let patience = awake_at.saturating_sub(began + 5000)
+            + MENDED_WITHIN
+            + if self.coverage.has("take-leadership") { TAKE_OVERS_APART } else { 0 };
         // Snapshots alone are all that a lone member with a broken recorder can have.
         let is_mended = |world: &mut World| match (obstacle, is_alone) {
             (RecorderHangsForGood, true) => world.listed_reach(generation) >= written,

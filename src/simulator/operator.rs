@@ -159,7 +159,13 @@ impl World {
             use Wait::*;
             matches!(
                 wait,
-                NoQuorum { .. } | VotersToStop(_) | Release { .. } | Mount { .. } | Unsupervised(_) | OlderDisk
+                NoQuorum { .. }
+                    | VotersToStop(_)
+                    | Release { .. }
+                    | Mount { .. }
+                    | Unsupervised(_)
+                    | OlderDisk
+                    | Impostors(_)
             )
         }) {
             if self.is_overdue() && (0..self.rafts.len()).all(|r| self.quorum(r).is_none()) {

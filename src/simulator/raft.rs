@@ -90,7 +90,7 @@ pub struct Raft {
     pub replaced: bool,
     pub backup_damaged_at: Option<Millis>,
     pub served_at: Option<Millis>,
-    /// When each revision was committed.
+    /// When each revision was committed, on any branch: the store keeps the one that was left behind.
     pub written_at: Vec<(i64, Millis)>,
     pub term: u64,
     pub branches: Branches,
@@ -98,7 +98,7 @@ pub struct Raft {
     pub branch: Branch,
     /// When a disk last went back to an earlier state.
     pub rolled_back_at: Option<Millis>,
-    /// The revision that the next generation was built from.
+    /// The highest revision that a later generation was built from.
     pub recovered_to: i64,
 }
 

@@ -179,6 +179,10 @@ impl World {
                     names.iter().map(|it| it.to_string()).collect::<Vec<_>>()
                 );
                 self.check_expiry(&names, observed_at);
+                let open = self.oracle.open.map(|r| self.rafts[r].generation);
+                if open.and_then(|it| self.store.catalog.of(it).next()).is_some_and(|it| names.contains(&it.name)) {
+                    self.oracle.newest_deleted_at = self.now;
+                }
                 self.store.sound.retain(|name, _| !names.contains(name));
                 self.store.catalog.snapshots.retain(|snapshot| !names.contains(&snapshot.name));
                 self.store.reports.retain(|name, _| !reports.contains(name));

@@ -72,7 +72,7 @@ impl World {
             (Task::Snapshot(_, record), _) => self.write(h, Write::Copy(record.clone())).and(DONE),
             (&Task::Salvage(task), 0) => self.salvage(h, task, job),
             (Task::Salvage(_), _) => Ok(Some(job.outcome.clone())),
-            (Task::CheckHistory(_), _) => self.check_history(h).map(Some),
+            (Task::CheckHistory { .. }, _) => self.check_history(h).map(Some),
             (Task::ProbeStore, _) => self.reach_store(h).and(self.may_write_backups(h)).and(DONE),
             (Task::CheckData, _) => {
                 self.reach_disk(h)?;

@@ -129,7 +129,7 @@ impl Narrator {
                     | Task::Compare(..)
                     | Task::Expire(_)
                     | Task::Gate
-                    | Task::CheckHistory(_)
+                    | Task::CheckHistory { .. }
                     | Task::ProbeStore
                     | Task::DeclareUsers { .. },
                 ),

@@ -53,7 +53,7 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
             }
             return Ok(if salvaged.is_whole { Outcome::Done } else { Outcome::SalvagedInPart });
         }
-        Task::CheckHistory(generation) => {
+        Task::CheckHistory { generation, .. } => {
             let member = node.dialer.client(&me.endpoint).await?;
             let evidence = lineage::find_divergence(ledger, generation, &member).await?;
             return Ok(evidence.map_or(Outcome::Done, Outcome::OtherHistory));

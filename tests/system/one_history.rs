@@ -4,6 +4,7 @@ use std::fs;
 use std::slice::from_ref;
 use std::time::Duration;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::by_hand::ByHand;
@@ -13,6 +14,7 @@ use crate::harness::s3_proxy::Fault;
 use crate::harness::site::Run;
 use crate::harness::tools::etcd_tool;
 use crate::harness::{Clients, Platform, Site, assert_contains, eventually, throughout, until, without_journal};
+use crate::journal::range_of;
 
 /// Keys that are written after the disks were copied, and reach the store.
 const STORED: &str = "stored/";
@@ -146,6 +148,56 @@ async fn one_follower_on_an_old_disk_costs_neither_the_generation_nor_a_write() 
     assert_eq!(site.count_keys(STORED).await, 40);
     clients.assert_nothing_lost(&site).await;
     site.assert_members_agree().await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_follower_that_lags_and_is_elected_by_old_disks_adds_nothing_to_the_stores_history() {
+    let site = Site::running_with(Platform::Partitionable, 3, json!({"unhealthy-member-ttl": "10m"})).await;
+    // The last follower, since the site writes through its first node.
+    let lagging = site.others(&*site.leader().await).remove(1);
+    let others = site.others(&lagging);
+    site.assert_members_agree().await;
+    for other in &others {
+        site.network.cut(&lagging.address, &other.address).await;
+    }
+    // After the cut, since etcd panics as a leader whose follower has committed more than it holds.
+    copy_disks(&others).await;
+    let last_stored = site.put_keys(STORED, 5).await;
+    site.backup_reaches(last_stored).await;
+
+    kill(&others).await;
+    site.store.fail(Fault::Answer(500));
+    for other in &others {
+        other.roll_back().await;
+        site.start(other);
+    }
+    site.network.heal().await;
+    until("the follower leads", async || {
+        let Ok(status) = lagging.etcd().await.status().await else { return false };
+        for other in &others {
+            let _ = other.etcd().await.move_leader(status.header().unwrap().member_id()).await;
+        }
+        lagging.leads().await
+    })
+    .await;
+    site.put_keys(OTHER, 20).await;
+    // The others would end the generation, perhaps before the leader's journal had had its chance.
+    others.iter().for_each(|node| node.signal(Signal::STOP));
+    site.store.mend();
+    until("the leader notices", async || {
+        assert!(
+            site.segments().await.iter().all(|key| !(last_stored + 1..last_stored + 99).contains(&range_of(key).1))
+        );
+        lagging.log().contains("another history")
+    })
+    .await;
+
+    others.iter().for_each(|node| node.signal(Signal::CONT));
+    site.recovered_to(2).await;
+    assert_eq!(stored_and_other_keys(&site).await, (0, 20));
+    site.cli(&["restore", "--revision", &last_stored.to_string(), "--yes"]).await.succeeded();
+    assert_eq!(stored_and_other_keys(&site).await, (5, 0));
 }
 
 #[tokio::test]

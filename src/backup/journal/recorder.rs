@@ -12,6 +12,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use super::draft::Draft;
 use super::sealer::Cut;
 use super::{Progress, Uploads, auth};
+use crate::backup::lineage;
 use crate::cluster::{Tail, segment};
 use crate::etcd::{Client, Gap, Watch};
 use crate::plan::Journaling;
@@ -70,7 +71,7 @@ impl Recorder<'_> {
     /// Carries the journal on from its end in the store, until the member leads no more or `stop` is true.
     pub async fn record(&self, stop: impl Fn() -> bool) -> Result<()> {
         self.uploads.idle().await;
-        let (mut tail, journalled, ends) = self.find_the_end().await?;
+        let ((mut tail, journalled, ends), ()) = tokio::try_join!(self.find_the_end(), self.check_history())?;
         let mut ends = ends.into_iter();
         let mut gap = None;
         while let Some(now) = self.leads_at().await?.filter(|_| !stop()) {
@@ -98,6 +99,16 @@ impl Recorder<'_> {
                 tail = self.progress.borrow().tail.as_deref().cloned().unwrap_or(tail);
                 ends = Vec::new().into_iter();
             }
+        }
+        Ok(())
+    }
+
+    /// The loop makes the same check for a new leader and acts on it, but the journal cannot wait for its next look.
+    async fn check_history(&self) -> Result<()> {
+        if self.etcd.status().await?.probe.term != self.order.checked_in
+            && let Some(evidence) = lineage::find_divergence(self.ledger, self.order.generation, &self.etcd).await?
+        {
+            bail!("the store holds another history ({evidence})");
         }
         Ok(())
     }
