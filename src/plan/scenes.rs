@@ -19,6 +19,7 @@ struct Scene {
     data: Option<OwnData>,
     reports: BTreeMap<String, Report>,
     catalog: Catalog,
+    aside: Vec<Option<Reached>>,
     seen: Observation,
     memory: Memory,
     disk_fails: bool,
@@ -100,6 +101,7 @@ impl Scene {
             data: Some(data),
             reports: BTreeMap::new(),
             catalog: Catalog::default(),
+            aside: Vec::new(),
             seen,
             memory: Memory::default(),
             disk_fails: false,
@@ -113,6 +115,32 @@ impl Scene {
         scene.data.as_mut().unwrap().retired = Some("it has stopped".to_owned());
         scene.seen.contents = scene.seen.contents.map(|it| Contents { highest_revision: 103, has_tail: true, ..it });
         scene
+    }
+
+    /// Our etcd leads at revision 100, and the backups have been found to be its past.
+    fn leading() -> Scene {
+        let mut scene = Scene::new(Phase::Active);
+        scene.seen.running = Some(A);
+        scene.answer_from(A, 100);
+        scene.check_history();
+        scene
+    }
+
+    fn check_history(&mut self) {
+        let Step::Act(action @ Action::Begin(Task::CheckHistory { .. })) = self.decide().step else {
+            panic!("the history is not checked")
+        };
+        self.memory.note_outcome(&action, &Outcome::Done);
+    }
+
+    /// The store's journal reaches this revision.
+    fn list_journal_to(&mut self, revision: i64) {
+        let stored = Tail { resumed_at: revision, ..Tail::new(self.cluster().generation, 1, Vec::new()) };
+        self.seen.audit = Some(Ok(stored.into()));
+    }
+
+    fn starts_etcd(&mut self) -> bool {
+        matches!(self.decide().step, Step::Act(Action::StartEtcd(_)))
     }
 
     fn cluster(&mut self) -> &mut Cluster {
@@ -134,7 +162,7 @@ impl Scene {
     fn decide(&mut self) -> Decision {
         let state = LocalState { owner: self.seen.me.clone(), record: self.record.clone(), data: self.data.clone() };
         let files = if self.data.is_some() { Files::Whole } else { Files::Missing };
-        let disk = Disk { state: Some(state), files, aside: Vec::new() };
+        let disk = Disk { state: Some(state), files, aside: self.aside.clone() };
         self.seen.disk = if self.disk_fails { Err("I/O error".to_owned()) } else { Ok(disk) };
         self.seen.store = Ok(StoreView {
             reports: self.reports.clone(),
@@ -256,32 +284,28 @@ fn impostors_are_not_recorded_again_once_a_member_serves() {
 fn an_older_disk_that_cannot_be_read_still_keeps_another_from_starting() {
     let older = || {
         let mut scene = Scene::new(Phase::Active);
-        let stored = Tail { resumed_at: 200, ..Tail::new(scene.cluster().generation, 1, Vec::new()) };
-        scene.seen.audit = Some(Ok(stored.into()));
-        scene.decide();
+        scene.list_journal_to(200);
+        assert!(!scene.starts_etcd(), "it has not yet told the others");
         scene
     };
-    let starts = |scene: &mut Scene| matches!(scene.decide().step, Step::Act(Action::StartEtcd(_)));
     let mut first = older();
-    assert!(starts(&mut first));
+    assert!(first.starts_etcd());
     (first.seen.running, first.disk_fails) = (Some(A), true);
     let report = Report { name: "b".to_owned(), ..first.decide().report };
 
     let mut second = older();
     second.seen.live.insert("b".to_owned(), report);
-    assert!(!starts(&mut second));
+    assert!(!second.starts_etcd());
 }
 
 #[test]
 fn an_idle_node_notices_that_the_snapshot_after_a_gap_has_gone() {
-    let mut scene = Scene::new(Phase::Active);
+    let mut scene = Scene::leading();
     let (generation, time) = (scene.cluster().generation, scene.seen.time);
     let snapshot = |revision| {
         let name = SnapshotName::new(generation, Position::new(revision, 1, false), time, "b");
         Snapshot { name, size: 1, tag: String::new(), stored: time }
     };
-    scene.seen.running = Some(A);
-    scene.answer_from(A, 100);
     let mut is_behind_with = |revisions: &[i64]| {
         scene.catalog.snapshots = revisions.iter().copied().map(snapshot).collect();
         let look = |_| {
@@ -294,4 +318,42 @@ fn an_idle_node_notices_that_the_snapshot_after_a_gap_has_gone() {
     };
     assert!(!is_behind_with(&[100, 50]));
     assert!(is_behind_with(&[50]));
+}
+
+#[test]
+fn the_whole_journal_is_listed_again_after_six_minutes() {
+    let mut scene = Scene::leading();
+    for (seconds, is_whole) in [(359, false), (360, true)] {
+        scene.seen.uptime = Duration::from_secs(seconds);
+        scene.decide();
+        assert_eq!(scene.memory.audit(scene.seen.uptime, Some(100), false, &settings()) == Audit::Whole, is_whole);
+    }
+}
+
+#[test]
+fn a_leader_that_has_less_than_the_store_stops_its_journal() {
+    for (stored, goes_on) in [(100, true), (101, false)] {
+        let mut scene = Scene::leading();
+        scene.list_journal_to(stored);
+        assert_eq!(scene.decide().journal.is_some(), goes_on);
+    }
+}
+
+#[test]
+fn a_leader_checks_the_history_in_each_term() {
+    let mut scene = Scene::leading();
+    scene.seen.probes.get_mut(&A).unwrap().term = 5;
+    scene.check_history();
+    assert_eq!(scene.decide().journal.unwrap().checked_in, 5);
+}
+
+#[test]
+fn data_that_is_set_aside_is_kept_if_the_cluster_holds_less() {
+    for (held, action) in [(100, Action::DeleteAside), (101, Action::KeepAside)] {
+        let mut scene = Scene::leading();
+        scene.aside = vec![Some(Reached { generation: scene.cluster().generation, revision: held })];
+        scene.decide();
+        let (settings, cluster) = (settings(), scene.cluster().clone());
+        assert_eq!(salvage::clear_aside(&Situation::new(&scene.seen, &scene.memory, &settings), &cluster), act(action));
+    }
 }
