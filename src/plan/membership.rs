@@ -194,9 +194,10 @@ impl Membership<'_> {
     }
 
     fn finish_removals(&self) -> Rule {
-        let mut unfinished =
-            self.cluster.with_role(Role::Removing).filter(|member| self.list.member(member.id).is_some());
-        let Some(member) = unfinished.find(|member| self.can_spare(member.id)) else {
+        let unfinished = self.cluster.with_role(Role::Removing).filter(|member| self.list.member(member.id).is_some());
+        // A corrupt member goes first, or it might be the only one left.
+        let spare = unfinished.filter(|member| self.can_spare(member.id));
+        let Some(member) = spare.min_by_key(|member| !self.cluster.corrupt.contains(&member.id)) else {
             return PASS;
         };
         // raft drops a change while another is pending, and etcd then leaves its sender waiting for seconds.
@@ -322,6 +323,10 @@ impl Membership<'_> {
 
     fn as_member(&self, me: &Member) -> Rule {
         let now = self.now;
+        // etcd cannot remove its last member, so the next generation is built from what that one uploads.
+        if self.cluster.members.len() == 1 && (me.role == Role::Removing || now.is_leaving()) {
+            return now.retire(self.record, "it was the last member, and has left");
+        }
         if me.role == Role::Removing {
             let of = me.seat.name.clone();
             return wait(if self.can_spare(me.id) {
@@ -374,9 +379,6 @@ impl Membership<'_> {
         };
         match self.cluster.members.iter().filter(|member| member.id != me.id).find(goes_first) {
             Some(other) => wait(Wait::OtherChange { of: other.seat.name.clone() }),
-            None if self.cluster.members.len() == 1 => {
-                self.now.retire(self.record, "it was the last member, and has left")
-            }
             None if self.can_spare(me.id) => self.open_removal(me, "it is leaving"),
             None => wait(Wait::RemovalWouldCostQuorum { of: me.seat.name.clone() }),
         }

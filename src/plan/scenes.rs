@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::cluster::{
-    Catalog, Holding, Id, LocalState, LogEnd, Member, OwnData, Position, Reached, Seat, Snapshot, SnapshotName, Tail,
-    Version, format,
+    Catalog, Holding, Id, LocalState, LogEnd, Member, OwnData, Position, Reached, Role, Seat, Snapshot, SnapshotName,
+    Tail, Version, format,
 };
 
 const A: Id = Id(1);
@@ -356,4 +356,31 @@ fn data_that_is_set_aside_is_kept_if_the_cluster_holds_less() {
         let (settings, cluster) = (settings(), scene.cluster().clone());
         assert_eq!(salvage::clear_aside(&Situation::new(&scene.seen, &scene.memory, &settings), &cluster), act(action));
     }
+}
+
+#[test]
+fn of_two_last_members_that_are_being_removed_the_corrupt_one_goes_and_the_other_uploads() {
+    let mut scene = Scene::leading();
+    scene.cluster().corrupt.insert(B);
+    scene.seen.probes.insert(B, scene.seen.probes[&A].clone());
+    scene.record.event.by = "a".to_owned();
+    let mut step_with = |count: usize| {
+        scene.cluster().members.truncate(count);
+        scene.cluster().members.iter_mut().for_each(|member| member.role = Role::Removing);
+        scene.decide();
+        let (settings, cluster) = (settings(), scene.cluster().clone());
+        let listed = cluster.members.iter().map(|Member { id, seat, .. }| EtcdMember {
+            id: *id,
+            name: seat.name.clone(),
+            peer_url: seat.peer_url(),
+            endpoint: seat.endpoint.clone(),
+            learner: false,
+        });
+        let list = MemberList { members: listed.collect(), ..scene.seen.quorum.clone().unwrap() };
+        let now = Situation::new(&scene.seen, &scene.memory, &settings);
+        membership::maintain(&now, &scene.record, &cluster, &list).break_value().unwrap()
+    };
+    assert!(matches!(step_with(2), Step::Act(Action::Ask(_, Change::Remove(B)))));
+    let Step::Act(Action::SaveState(state)) = step_with(1) else { panic!("the last member stays") };
+    assert!(state.data.unwrap().retired.is_some());
 }
