@@ -38,9 +38,9 @@ test-slow:
 	scripts/test 3.6 $(SLOW) --skip ::alone::
 	scripts/test 3.6 ::alone:: --show-output
 
-# The life cycle, the replay and moving in, on the other versions of etcd.
+# The life cycle, the replay and moving in, on the other versions of etcd. The cloud does not depend on them.
 test-versions:
-	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_ with_auth::a_majority replay:: survivors:: adoption::a_cluster eco::first_boot; done
+	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_static with_auth::a_majority replay:: survivors:: adoption::a_cluster eco::first_boot; done
 
 # The unit and both packages, under a real systemd.
 test-package:
