@@ -75,16 +75,20 @@ impl Recorder<'_> {
         let mut ends = ends.into_iter();
         let mut gap = None;
         while let Some(now) = self.leads_at().await?.filter(|_| !stop()) {
-            let in_reach = ends.find(|end| now - end <= LONGEST_BACKLOG);
+            let after_gap = self.after_gap().filter(|revision| *revision <= now);
+            let in_reach = ends.find_map(|end| Some(end).max(after_gap).filter(|end| now - end <= LONGEST_BACKLOG));
             let from = in_reach.unwrap_or(now);
-            let leaves_a_gap = in_reach.is_none() || journalled.is_some_and(|end| end < from);
+            let skips = in_reach.is_none() || journalled.is_some_and(|end| end < from);
+            let leaves_a_gap = skips && after_gap != Some(from);
             if leaves_a_gap {
                 let why = gap.take().unwrap_or_else(|| "it is too far behind".to_owned());
                 tracing::warn!("the journal goes on from revision {from}, after a snapshot, since {why}");
             }
             tail.resumed_at = from;
             self.progress.send_modify(|progress| {
-                progress.gaps += u64::from(leaves_a_gap);
+                if leaves_a_gap {
+                    (progress.gaps, progress.after_gap) = (progress.gaps + 1, Some((self.order.generation, from)));
+                }
                 (progress.tail, progress.watch_problem) = (Some(Arc::new(tail.clone())), None);
             });
             let cursor = Cursor { revision: from.into(), waits_for_the_store: false.into() };
@@ -101,6 +105,13 @@ impl Recorder<'_> {
             }
         }
         Ok(())
+    }
+
+    /// No recorder goes back before this. Asking for a huge revision again keeps etcd so busy that the recorder fails
+    /// and starts over, which asks once more.
+    fn after_gap(&self) -> Option<i64> {
+        let (generation, revision) = self.progress.borrow().after_gap?;
+        (generation == self.order.generation).then_some(revision)
     }
 
     /// The loop makes the same check for a new leader and acts on it, but the journal cannot wait for its next look.

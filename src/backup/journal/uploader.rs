@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use futures::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
-use crate::cluster::{SegmentName, Tail};
+use crate::cluster::{Generation, SegmentName, Tail};
 use crate::store::{Ledger, Precondition};
 
 /// Of compressed segments in memory.
@@ -29,6 +29,8 @@ pub struct Progress {
     pub bytes: u64,
     pub failures: u64,
     pub gaps: u64,
+    /// The revision that the journal went on from after the last of them.
+    pub after_gap: Option<(Generation, i64)>,
 }
 
 type Waiting = (SegmentName, Vec<u8>, OwnedSemaphorePermit);
