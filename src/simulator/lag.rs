@@ -105,9 +105,9 @@ impl World {
         let patience = awake_at.saturating_sub(began + 5000)
             + MENDED_WITHIN
             + if self.coverage.has("take-leadership") { TAKE_OVERS_APART } else { 0 };
-        // Snapshots alone are all that a lone member with a broken recorder can have.
-        let is_mended = |world: &mut World| match (obstacle, is_alone) {
-            (RecorderHangsForGood, true) => world.listed_reach(generation) >= written,
+        // Snapshots alone are all that a lone member with a broken recorder can have. Auxiliaries may yet leave it alone.
+        let is_mended = |world: &mut World| match (obstacle, world.rafts[r].last().voters.count_ones()) {
+            (RecorderHangsForGood, 1) => world.listed_reach(generation) >= written,
             _ => world
                 .store
                 .segments
