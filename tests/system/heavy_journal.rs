@@ -8,10 +8,10 @@ use futures::{StreamExt, stream};
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::harness::backups::range_of;
 use crate::harness::node::signal;
 use crate::harness::plain::PlainEtcd;
 use crate::harness::{Platform, Site, eventually, until};
-use crate::journal::range_of;
 
 const DAY: i64 = 86_400;
 

@@ -1,30 +1,14 @@
-//! The journal: writing it through faults, recovering from it, and its expiry.
+//! The journal: writing it through faults, and recovering from it.
 
 use std::time::Duration;
 
 use etcd_client::{DeleteOptions, PutOptions, Txn, TxnOp};
 use serde_json::json;
 
-use crate::harness::backups::{age_of, revision_of};
-use crate::harness::node::{kill, stop};
-use crate::harness::pki::Authorities;
+use crate::harness::backups::{range_of, revision_of};
+use crate::harness::node::{kill, signal, stop};
 use crate::harness::s3_proxy::Fault;
 use crate::harness::{Clients, Platform, Site, assert_contains, eventually, throughout, until};
-use crate::tls::given;
-
-/// The first and last revision that a segment's key names.
-pub fn range_of(key: &str) -> (i64, i64) {
-    let mut fields = key.rsplit('/').next().unwrap().split('_');
-    let last = fields.next().unwrap().parse().unwrap();
-    (fields.next().unwrap()[1..].parse().unwrap(), last)
-}
-
-/// Each write lands in a segment of its own.
-async fn put_and_journal(site: &Site, key: &str, value: &str) -> i64 {
-    let revision = site.put(key, value).await;
-    site.backup_reaches(revision).await;
-    revision
-}
 
 async fn spans(site: &Site) -> usize {
     let mut spans: Vec<_> = site.snapshots().await.iter().map(|it| it["span"]["from"].clone()).collect();
@@ -129,7 +113,7 @@ async fn with_the_newest_snapshot_damaged_nothing_is_lost() {
     let site = Site::running(Platform::Static, 1).await;
     site.put("before", "the snapshot").await;
     let newest = site.save_snapshot().await;
-    put_and_journal(&site, "after", "it").await;
+    site.put_and_journal("after", "it").await;
     site.store.flip_a_bit(&format!("backups/{newest}"), &mut fastrand::Rng::with_seed(1)).await;
     site.wipe_and_restart(&site.nodes).await;
     site.recovered_to(2).await;
@@ -140,9 +124,9 @@ async fn with_the_newest_snapshot_damaged_nothing_is_lost() {
 #[tokio::test]
 async fn a_damaged_segment_is_never_applied_and_is_reported() {
     let site = Site::running(Platform::Static, 1).await;
-    let kept = put_and_journal(&site, "key", "sound").await;
-    put_and_journal(&site, "key", "damaged").await;
-    let last = put_and_journal(&site, "other", "beyond the damage").await;
+    let kept = site.put_and_journal("key", "sound").await;
+    site.put_and_journal("key", "damaged").await;
+    let last = site.put_and_journal("other", "beyond the damage").await;
     let (segment, mut random) = (site.segments().await[1].clone(), fastrand::Rng::with_seed(1));
     let (sound, output) = (site.store.get(&segment).await.unwrap(), site.folder.path().join("export.db"));
     for round in 0..10 {
@@ -170,7 +154,7 @@ async fn a_damaged_segment_is_never_applied_and_is_reported() {
 #[tokio::test]
 async fn a_gap_that_compaction_has_closed_brings_a_snapshot_and_then_it_goes_on() {
     let site = Site::running(Platform::StaticOnS3, 1).await;
-    let before = put_and_journal(&site, "key", "before").await;
+    let before = site.put_and_journal("key", "before").await;
     site.store.fail(Fault::RefuseSegmentUploads);
     let inside = site.put("key", "in the gap").await;
     let compacted = site.put("key", "compacted").await;
@@ -183,7 +167,7 @@ async fn a_gap_that_compaction_has_closed_brings_a_snapshot_and_then_it_goes_on(
     site.start_all();
 
     site.snapshot_reaches(compacted).await;
-    put_and_journal(&site, "key", "after").await;
+    site.put_and_journal("key", "after").await;
     assert_eq!(spans(&site).await, 2);
     assert_eq!(site.nodes[0].metric("warden_journal_gaps_total").await, 1);
     let refused = site.cli(&["restore", "--revision", &inside.to_string(), "--yes"]).await;
@@ -195,22 +179,10 @@ async fn a_gap_that_compaction_has_closed_brings_a_snapshot_and_then_it_goes_on(
 }
 
 #[tokio::test]
-async fn a_new_user_brings_a_snapshot_forward() {
-    let site = Site::running(Platform::Static, 1).await;
-    site.nodes[0].etcd().await.user_add("reader", "password", None).await.unwrap();
-    until("the user is backed up", async || site.snapshots().await.len() == 2).await;
-    put_and_journal(&site, "key", "value").await;
-    site.wipe_and_restart(&site.nodes).await;
-    site.recovered_to(2).await;
-    assert_eq!(site.nodes[0].etcd().await.user_list().await.unwrap().users(), ["reader"]);
-    assert_eq!(site.value("key").await.unwrap(), "value");
-}
-
-#[tokio::test]
 async fn an_outage_of_the_store_is_made_good_however_much_was_written() {
     let site = Site::running(Platform::StaticOnS3, 1).await;
     let (node, mut noise) = (&site.nodes[0], vec![0; 1 << 20]);
-    put_and_journal(&site, "key", "before").await;
+    site.put_and_journal("key", "before").await;
     site.store.fail(Fault::RefuseBackups);
     let mut last = 0;
     // More than the journal keeps in memory, and then more than one answer of a watch may hold.
@@ -238,7 +210,7 @@ async fn an_outage_of_the_store_is_made_good_however_much_was_written() {
 #[tokio::test]
 async fn a_hole_that_a_dead_leader_left_between_segments_is_filled() {
     let site = Site::running(Platform::StaticOnS3, 1).await;
-    let before = put_and_journal(&site, "key", "before").await;
+    let before = site.put_and_journal("key", "before").await;
     site.store.fail(Fault::RefuseSnapshotsAndSegmentFrom(before + 1));
     let mut last = site.put("key", "in the hole").await;
     // Enough for two full segments, which are cut however the store does.
@@ -260,8 +232,8 @@ async fn a_hole_that_a_dead_leader_left_between_segments_is_filled() {
 #[tokio::test]
 async fn a_drill_waits_for_a_segment_that_was_overtaken() {
     let site = Site::running(Platform::StaticOnS3, 1).await;
-    put_and_journal(&site, "key", "overtaken").await;
-    let last = put_and_journal(&site, "key", "stored first").await;
+    site.put_and_journal("key", "overtaken").await;
+    let last = site.put_and_journal("key", "stored first").await;
     kill(&site.nodes).await;
     let late = site.segments().await[0].clone();
     let bytes = site.store.get(&late).await.unwrap();
@@ -280,68 +252,6 @@ async fn a_drill_waits_for_a_segment_that_was_overtaken() {
     assert_contains(drill.succeeded(), &format!("revision {last} restores"));
 }
 
-/// Only the journal can tell afterwards that auth was on.
-async fn enable_auth_and_write_a_secret(site: &Site) {
-    until("the journal runs", async || site.nodes[0].metric("warden_journal_active").await == 1).await;
-    put_and_journal(site, "key", "public").await;
-    site.store.fail(Fault::RefuseSnapshotUploads);
-    let mut etcd = site.nodes[0].etcd().await;
-    etcd.user_add("root", "password", None).await.unwrap();
-    etcd.role_add("root").await.unwrap();
-    etcd.user_grant_role("root", "root").await.unwrap();
-    etcd.auth_enable().await.unwrap();
-    let mut options = etcd_client::ConnectOptions::new().with_user("root", "password");
-    let tls = site.root.lock().unwrap().clone();
-    let url = format!("{}://{}:2379", if tls.is_some() { "https" } else { "http" }, site.nodes[0].address);
-    if let Some(tls) = tls {
-        options = options.with_tls(tls);
-    }
-    let mut root = etcd_client::Client::connect([url], Some(options)).await.unwrap();
-    site.backup_reaches(root.put("secret", "value", None).await.unwrap().header().unwrap().revision()).await;
-    kill(&site.nodes).await;
-    site.store.mend();
-}
-
-#[tokio::test]
-async fn a_secret_written_under_auth_is_not_served_where_nobody_could_log_in() {
-    let site = Site::running(Platform::StaticOnS3, 1).await;
-    enable_auth_and_write_a_secret(&site).await;
-    site.wipe_and_restart(&site.nodes).await;
-    until("the recovery is refused", async || {
-        assert!(!site.nodes[0].accepts_clients().await, "the data is served");
-        site.nodes[0].log().contains("this data needs auth on")
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn auth_that_was_turned_on_since_the_last_snapshot_is_on_after_a_recovery() {
-    let mut site = Site::running_with(Platform::Secure, 1, json!({"etcd": {"init-acl": null}})).await;
-    enable_auth_and_write_a_secret(&site).await;
-    site.destroy(&site.nodes.clone()).await;
-    site.recovered_to(2).await;
-    assert_eq!(site.value("secret").await.unwrap(), "value");
-    let stranger = site.authorities().client.as_user("stranger").await;
-    let refused = site.nodes[0].etcd_as(Some(stranger)).await.get("secret", None).await.unwrap_err();
-    assert_contains(refused.to_string(), "permission denied");
-}
-
-#[tokio::test]
-async fn the_journal_shows_auth_that_knows_no_user_for_the_supervisor_and_an_export_says_so() {
-    let site = Site::new(Platform::StaticOnS3, 1, json!({})).await;
-    let (node, authority) = (&site.nodes[0], Authorities::new(site.folder.path()).await.client);
-    let own = authority.sign_host("nobody", &format!("IP:{},IP:127.0.0.1", node.address)).await;
-    *node.settings.borrow_mut() = json!({"etcd": {"client-transport-security": given(&own, &authority)}});
-    site.connect_through(&authority).await;
-    site.start_all();
-    site.healthy().await;
-    enable_auth_and_write_a_secret(&site).await;
-    let output = site.folder.path().join("export.db");
-    let export = site.cli(&["snapshot", "export", "--output", output.to_str().unwrap()]).await;
-    assert_contains(&export.stderr, "auth was turned on after the last snapshot");
-    export.succeeded();
-}
-
 #[tokio::test]
 async fn a_revision_too_large_for_a_segment_is_left_to_a_snapshot() {
     let site = Site::running(Platform::Static, 1).await;
@@ -351,7 +261,7 @@ async fn a_revision_too_large_for_a_segment_is_left_to_a_snapshot() {
         let puts = Txn::new().and_then(puts.collect::<Vec<_>>());
         eventually("a write succeeds", async || etcd().await.txn(puts.clone()).await.ok()).await;
     }
-    put_and_journal(&site, "before", "it").await;
+    site.put_and_journal("before", "it").await;
     let delete = async || etcd().await.delete("/", Some(DeleteOptions::new().with_prefix())).await.ok();
     site.snapshot_reaches(eventually("the keys are deleted", delete).await.header().unwrap().revision()).await;
     let watches = async || {
@@ -362,7 +272,9 @@ async fn a_revision_too_large_for_a_segment_is_left_to_a_snapshot() {
         watches().await <= opened + 1.0
     })
     .await;
-    put_and_journal(&site, "after", "it").await;
+    // The next recorder finds the journal's end before the gap, and must not ask for that revision again.
+    signal(site.nodes[0].etcd_pid().await, rustix::process::Signal::KILL);
+    site.put_and_journal("after", "it").await;
     assert_contains(site.cli(&["journal", "log", "--limit", "1"]).await.stderr, "the journal lacks changes between");
     assert_contains(site.nodes[0].log(), "holds more than 32 MiB");
     assert_eq!(site.nodes[0].metric("warden_journal_gaps_total").await, 1);
@@ -393,71 +305,9 @@ async fn a_replay_that_outgrows_the_quota_is_compacted_before_it_serves() {
 }
 
 #[tokio::test]
-async fn expiry_keeps_every_moment_within_the_ttl_and_what_keep_asks_for() {
-    // Across midnight, this test's own snapshots would take two of the days that are kept.
-    until("midnight is not near", async || jiff::Timestamp::now().as_second() % 86_400 < 86_400 - 120).await;
-    let snapshot = json!({"interval": "2s", "ttl": "8s", "journal-interval": "200ms"});
-    let site = Site::running_with(Platform::Static, 1, json!({"snapshot": snapshot})).await;
-    let clients = Clients::start(&site);
-    site.backup_reaches(clients.progress().await).await;
-    let first = site.segments().await[0].clone();
-    let foreign = format!("{}README", &first[..=first.rfind('/').unwrap()]);
-    site.store.put(&foreign, b"not ours").await;
-    until("the first segment expires", async || site.store.get(&first).await.is_none()).await;
-    throughout(Duration::from_secs(6), "one span goes back for the whole ttl", async || {
-        let snapshots = site.snapshots().await;
-        // The newest snapshot may be a moment ahead of the journal, and the oldest expire while they are listed.
-        let reaches_back = |snapshot: &serde_json::Value| age_of(&snapshot["span"]["from"]).as_secs() >= 8;
-        snapshots.iter().rev().take(2).any(reaches_back)
-    })
-    .await;
-    clients.assert_nothing_lost(&site).await;
-    site.cli(&["restore", "--time", "7s ago", "--dry-run"]).await.succeeded();
-    assert!(site.store.get(&foreign).await.is_some());
-
-    stop(&site.nodes).await;
-    let newest = site.snapshots().await.last().unwrap()["name"].as_str().unwrap().to_owned();
-    let (before, _) = newest.split_once("/snapshots/").unwrap();
-    let old = ["20260101T100000", "20260102T100000", "20260102T110000", "20260103T100000"];
-    for time in old {
-        site.store.put(&format!("backups/{before}/snapshots/{time}.000Z_r1_u2_a.db.zst"), b"").await;
-    }
-    site.nodes[0].settings.replace(json!({"snapshot": {"ttl": "1s", "keep": {"daily": 3}}}));
-    site.start_all();
-    let of_january = async || {
-        let times = site.snapshots().await.into_iter().map(|it| it["time"].as_str().unwrap().to_owned());
-        times.filter(|time| time.starts_with("2026-01-0")).collect::<Vec<_>>()
-    };
-    until("one a day is left", async || of_january().await == ["2026-01-02T11:00:00Z", "2026-01-03T10:00:00Z"]).await;
-}
-
-#[tokio::test]
-async fn segments_under_a_legal_hold_keep_no_others_unless_a_whole_page_is_refused() {
-    let site = Site::running(Platform::StaticOnS3, 1).await;
-    put_and_journal(&site, "key", "value").await;
-    stop(&site.nodes).await;
-    let real = site.segments().await[0].clone();
-    let held = |number: usize| format!("{}_0held{number}.seg.zst", real.rsplit_once('_').unwrap().0);
-    let plant = async |number| site.store.put(&held(number), b"").await;
-    futures::StreamExt::for_each_concurrent(futures::stream::iter(0..1000), 8, plant).await;
-    site.store.fail(Fault::LegalHold);
-    site.nodes[0].settings.replace(json!({"snapshot": {"interval": "1s", "ttl": "2s"}}));
-    site.start_all();
-    site.healthy().await;
-    let clients = Clients::start(&site);
-
-    until("the first page has been refused twice", async || site.store.proxy().hits() > 1000).await;
-    assert!(site.store.get(&real).await.is_some());
-    site.store.delete(&held(0)).await;
-    until("the segment behind the held ones expires", async || site.store.get(&real).await.is_none()).await;
-    assert!(site.store.get(&held(1)).await.is_some());
-    clients.assert_nothing_lost(&site).await;
-}
-
-#[tokio::test]
 async fn old_segments_are_listed_neither_by_a_pass_nor_by_a_recovery_and_a_long_replay_brings_a_snapshot() {
     let site = Site::running(Platform::StaticOnS3, 1).await;
-    let revision = put_and_journal(&site, "key", "value").await;
+    let revision = site.put_and_journal("key", "value").await;
     kill(&site.nodes).await;
     // Names are all that the leader goes by, and these promise gigabytes.
     let real = site.segments().await[0].clone();
@@ -467,7 +317,7 @@ async fn old_segments_are_listed_neither_by_a_pass_nor_by_a_recovery_and_a_long_
     site.store.delete(&real).await;
     site.start_all();
     site.snapshot_reaches(revision).await;
-    put_and_journal(&site, "key", "newer").await;
+    site.put_and_journal("key", "newer").await;
 
     site.store.proxy().take_journal_listings();
     throughout(Duration::from_secs(3), "it is healthy", async || site.nodes[0].is_ready().await).await;
@@ -484,7 +334,7 @@ async fn old_segments_are_listed_neither_by_a_pass_nor_by_a_recovery_and_a_long_
 #[tokio::test]
 async fn segments_alone_keep_an_empty_cluster_from_starting() {
     let site = Site::running(Platform::Static, 1).await;
-    put_and_journal(&site, "key", "value").await;
+    site.put_and_journal("key", "value").await;
     kill(&site.nodes).await;
     for key in site.store.keys().await.iter().filter(|key| !key.starts_with("journal/")) {
         site.store.delete(key).await;

@@ -21,6 +21,8 @@ mod heavy_journal;
 mod hooks;
 mod interruptions;
 mod journal;
+mod journal_auth;
+mod journal_expiry;
 mod kubernetes;
 mod life_cycle;
 mod monitoring;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::harness::backups::range_of;
 use crate::harness::by_hand::ByHand;
 use crate::harness::node::{copy_disks, freeze, kill, stop};
 use crate::harness::objects::files_in;
@@ -14,7 +15,6 @@ use crate::harness::s3_proxy::Fault;
 use crate::harness::site::Run;
 use crate::harness::tools::etcd_tool;
 use crate::harness::{Clients, Platform, Site, assert_contains, eventually, throughout, until, without_journal};
-use crate::journal::range_of;
 
 /// Keys that are written after the disks were copied, and reach the store.
 const STORED: &str = "stored/";

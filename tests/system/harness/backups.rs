@@ -32,6 +32,13 @@ impl Site {
         eventually("a snapshot has the writes", newest).await
     }
 
+    /// Each such write lands in a segment of its own.
+    pub async fn put_and_journal(&self, key: &str, value: &str) -> i64 {
+        let revision = self.put(key, value).await;
+        self.backup_reaches(revision).await;
+        revision
+    }
+
     /// Waits until a recovery would bring back this revision.
     pub async fn backup_reaches(&self, revision: i64) {
         let reached = async || self.snapshots().await.last()?["span"]["to"]["revision"].as_i64();
@@ -69,4 +76,11 @@ pub fn kept_until(origin: &Value) -> Option<i64> {
 
 pub fn revision_of(snapshot: &str) -> i64 {
     snapshot.split('_').nth(1).unwrap()[1..].parse().unwrap()
+}
+
+/// The first and last revision that a segment's key names.
+pub fn range_of(key: &str) -> (i64, i64) {
+    let mut fields = key.rsplit('/').next().unwrap().split('_');
+    let last = fields.next().unwrap().parse().unwrap();
+    (fields.next().unwrap()[1..].parse().unwrap(), last)
 }
