@@ -11,6 +11,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::draft::Draft;
 use super::sealer::Cut;
+use super::uploader::Obstacle;
 use super::{Progress, Uploads, auth};
 use crate::backup::lineage;
 use crate::cluster::{Tail, segment};
@@ -60,6 +61,10 @@ impl Cursor {
 #[error("the watch has stalled at revision {0}")]
 struct Stalled(i64);
 
+fn is_an_obstacle(error: &anyhow::Error) -> bool {
+    error.is::<Gap>() || error.is::<Stalled>()
+}
+
 impl Recorder<'_> {
     /// Our member's revision, if it leads.
     pub async fn leads_at(&self) -> Result<Option<i64>> {
@@ -73,30 +78,32 @@ impl Recorder<'_> {
         self.uploads.idle().await;
         let ((mut tail, journalled, ends), ()) = tokio::try_join!(self.find_the_end(), self.check_history())?;
         let mut ends = ends.into_iter();
-        let mut gap = None;
         while let Some(now) = self.leads_at().await?.filter(|_| !stop()) {
-            let after_gap = self.after_gap().filter(|revision| *revision <= now);
-            let in_reach = ends.find_map(|end| Some(end).max(after_gap).filter(|end| now - end <= LONGEST_BACKLOG));
+            let obstacle =
+                self.progress.borrow().obstacle.clone().filter(|it| {
+                    it.generation == self.order.generation && journalled <= Some(it.after) && it.after < now
+                });
+            let is_clear = |end: i64| obstacle.as_ref().is_none_or(|it| it.after < end);
+            let in_reach = ends.find(|end| is_clear(*end) && now - end <= LONGEST_BACKLOG);
             let from = in_reach.unwrap_or(now);
-            let skips = in_reach.is_none() || journalled.is_some_and(|end| end < from);
-            let leaves_a_gap = skips && after_gap != Some(from);
-            if leaves_a_gap {
-                let why = gap.take().unwrap_or_else(|| "it is too far behind".to_owned());
+            let leaves_a_gap = in_reach.is_none() || journalled.is_some_and(|end| end < from);
+            let why = obstacle.map_or_else(|| Some("it is too far behind".to_owned()), |it| it.untold);
+            let new_gap = why.filter(|_| leaves_a_gap).inspect(|why| {
                 tracing::warn!("the journal goes on from revision {from}, after a snapshot, since {why}");
-            }
+            });
             tail.resumed_at = from;
             self.progress.send_modify(|progress| {
-                if leaves_a_gap {
-                    (progress.gaps, progress.after_gap) = (progress.gaps + 1, Some((self.order.generation, from)));
+                if new_gap.is_some() {
+                    progress.gaps += 1;
+                    progress.obstacle.iter_mut().for_each(|obstacle| obstacle.untold = None);
                 }
                 (progress.tail, progress.watch_problem) = (Some(Arc::new(tail.clone())), None);
             });
             let cursor = Cursor { revision: from.into(), waits_for_the_store: false.into() };
             let error = match self.follow(&cursor, now, &stop).await {
-                Err(error) if error.is::<Gap>() || error.is::<Stalled>() => error,
+                Err(error) if is_an_obstacle(&error) => error,
                 other => return other,
             };
-            gap = Some(error.to_string());
             // What stalls a watch may lie after the other ends too.
             if cursor.revision() > from || error.is::<Stalled>() {
                 self.uploads.idle().await;
@@ -105,13 +112,6 @@ impl Recorder<'_> {
             }
         }
         Ok(())
-    }
-
-    /// No recorder goes back before this. Asking for a huge revision again keeps etcd so busy that the recorder fails
-    /// and starts over, which asks once more.
-    fn after_gap(&self) -> Option<i64> {
-        let (generation, revision) = self.progress.borrow().after_gap?;
-        (generation == self.order.generation).then_some(revision)
     }
 
     /// The loop makes the same check for a new leader and acts on it, but the journal cannot wait for its next look.
@@ -159,6 +159,10 @@ impl Recorder<'_> {
                 result = self.until_over(cursor, stop) => result,
                 () = drafts.closed() => Ok(()),
             };
+            if let Some(error) = result.as_ref().err().filter(|error| is_an_obstacle(error)) {
+                let (generation, after, untold) = (self.order.generation, cursor.revision(), Some(error.to_string()));
+                self.progress.send_modify(|progress| progress.obstacle = Some(Obstacle { generation, after, untold }));
+            }
             if !draft.is_empty() {
                 let _ = drafts.send((draft, auth::ask(&self.etcd))).await;
             }

@@ -29,8 +29,18 @@ pub struct Progress {
     pub bytes: u64,
     pub failures: u64,
     pub gaps: u64,
-    /// The revision that the journal went on from after the last of them.
-    pub after_gap: Option<(Generation, i64)>,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// Where a watch last could not go on. It outlasts the recorder: asking again for a huge revision keeps etcd so busy
+/// that the recorder fails and starts over, which would ask once more.
+#[derive(Clone)]
+pub struct Obstacle {
+    pub(super) generation: Generation,
+    /// The last revision that the watch gave.
+    pub(super) after: i64,
+    /// The cause, until the gap has been logged and counted.
+    pub(super) untold: Option<String>,
 }
 
 type Waiting = (SegmentName, Vec<u8>, OwnedSemaphorePermit);
