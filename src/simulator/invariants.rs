@@ -24,8 +24,9 @@ pub struct Oracle {
     pub by_hand: Option<Id>,
     highest_revision: i64,
     pub had_skew: bool,
-    /// When the open generation's newest snapshot was last deleted. Writes that only it held are lacking from then on.
-    pub newest_deleted_at: Millis,
+    /// Each time that the open generation's newest snapshot was deleted, and how far the store had reached. Writes up
+    /// to there are lacking only from then on.
+    pub newest_deleted: Vec<(Millis, i64)>,
 }
 
 pub struct Tampering {

@@ -47,7 +47,7 @@ impl World {
     }
 
     /// By the objects' names, since only a drill sees damage.
-    fn listed_reach(&self, generation: Generation) -> i64 {
+    pub fn listed_reach(&self, generation: Generation) -> i64 {
         let base = self.store.catalog.of(generation).next().map_or(0, |snapshot| snapshot.name.position.revision);
         if base == 0 { 0 } else { segment::reach(&self.store.listed(generation, base), base) }
     }
@@ -60,10 +60,14 @@ impl World {
         let probe = node.seen.running.and_then(|id| node.seen.probes.get(&id));
         node.sightings.extend(probe.map(|probe| (generation, probe.revision, self.now)));
         let allowance = self.settings.lag_allowance().as_millis() as Millis;
+        let lacking_since = |revision: i64, seen_at: Millis| {
+            let deleted = self.oracle.newest_deleted.iter().rfind(|(_, reach)| revision <= *reach);
+            deleted.map_or(seen_at, |(at, _)| seen_at.max(*at))
+        };
         let overdue = node
             .sightings
             .iter()
-            .rfind(|(_, _, at)| self.oracle.newest_deleted_at.max(*at) + allowance <= node.observed_at);
+            .rfind(|(_, revision, at)| lacking_since(*revision, *at) + allowance <= node.observed_at);
         if *step == Step::Wait(Wait::Healthy)
             && overdue.is_some_and(|(of, revision, _)| *of == generation && *revision > self.listed_reach(generation))
         {
@@ -76,6 +80,7 @@ impl World {
         let Some(r) = self.oracle.open.filter(|_| self.settings.has_journal() && self.chance(300)) else { return };
         // A supervisor may have stalled for longer than the storm has lasted.
         let awake_at = self.hosts.iter().filter_map(|host| Some(host.supervisor.as_ref()?.wakes_at)).max().unwrap_or(0);
+        self.run_for(awake_at.saturating_sub(self.now + 5000), |_| false);
         let raft = &self.rafts[r];
         let Some(leader) = raft.leader.filter(|_| raft.peers.iter().all(|peer| !peer.diverged && !peer.bloated)) else {
             return;
@@ -102,12 +107,13 @@ impl World {
             }
         }
         let (began, written) = (self.now, self.rafts[r].last().revision + 1);
-        let patience = awake_at.saturating_sub(began + 5000)
-            + MENDED_WITHIN
-            + if self.coverage.has("take-leadership") { TAKE_OVERS_APART } else { 0 };
+        let waits_for_a_take_over = obstacle != RecorderHangs && self.coverage.has("take-leadership");
+        let patience = MENDED_WITHIN + if waits_for_a_take_over { TAKE_OVERS_APART } else { 0 };
         // Snapshots alone are all that a lone member with a broken recorder can have. Auxiliaries may yet leave it alone.
-        let is_mended = |world: &mut World| match (obstacle, world.rafts[r].last().voters.count_ones()) {
-            (RecorderHangsForGood, 1) => world.listed_reach(generation) >= written,
+        let is_mended = |world: &mut World| match obstacle {
+            RecorderHangsForGood if world.rafts[r].last().voters == 1 << leader => {
+                world.listed_reach(generation) >= written
+            }
             _ => world
                 .store
                 .segments

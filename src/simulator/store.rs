@@ -180,8 +180,10 @@ impl World {
                 );
                 self.check_expiry(&names, observed_at);
                 let open = self.oracle.open.map(|r| self.rafts[r].generation);
-                if open.and_then(|it| self.store.catalog.of(it).next()).is_some_and(|it| names.contains(&it.name)) {
-                    self.oracle.newest_deleted_at = self.now;
+                if let Some(newest) = open.and_then(|it| self.store.catalog.of(it).next())
+                    && names.contains(&newest.name)
+                {
+                    self.oracle.newest_deleted.push((self.now, self.listed_reach(newest.name.generation)));
                 }
                 self.store.sound.retain(|name, _| !names.contains(name));
                 self.store.catalog.snapshots.retain(|snapshot| !names.contains(&snapshot.name));
