@@ -71,6 +71,6 @@ simulate:
 	WARDEN_SEEDS=$(SEEDS) cargo test --locked --lib --config 'profile.dev.package.etcd-warden.opt-level=3' \
 		-- --ignored --nocapture many_seeds
 
-# About 20 minutes, on an idle machine. ONLY names some of: faults loss survivor handover journal snapshot replay throughput size.
+# About 40 minutes, on an idle machine. ONLY names some of: faults loss survivor handover journal snapshot replay throughput size.
 bench:
 	scripts/bench $(ONLY)
