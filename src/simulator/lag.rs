@@ -121,9 +121,14 @@ impl World {
                 .any(|(it, at)| it.generation == generation && it.last >= written && *at > Some(began)),
         };
         if self.run_for(patience + if obstacle == RecorderHangsForGood { MENDED_WITHIN } else { 0 }, is_mended) {
-            self.coverage.count("lag mended");
-        } else {
-            self.fail(format!("G9: nothing mends the backups after {obstacle:?}"));
+            return self.coverage.count("lag mended");
+        }
+        // Once the auxiliaries have retired, there may be nobody to take over.
+        let is_left_alone = self.rafts[r].last().voters == 1 << leader;
+        match obstacle {
+            LeaderLosesTheStore if is_left_alone => self.require_confession(r),
+            LeaderFreezes if is_left_alone => self.coverage.count("limit: the only member's supervisor is frozen"),
+            _ => self.fail(format!("G9: nothing mends the backups after {obstacle:?}")),
         }
     }
 
