@@ -127,7 +127,7 @@ impl World {
         let is_left_alone = self.rafts[r].last().voters == 1 << leader;
         match obstacle {
             LeaderLosesTheStore if is_left_alone => self.require_confession(r),
-            LeaderFreezes if is_left_alone => self.coverage.count("limit: the only member's supervisor is frozen"),
+            LeaderFreezes if is_left_alone => self.excuse("limit: the only member's supervisor is frozen"),
             _ => self.fail(format!("G9: nothing mends the backups after {obstacle:?}")),
         }
     }
