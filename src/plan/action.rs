@@ -54,7 +54,7 @@ pub struct Salvage {
     pub generation: Generation,
     /// Apply the log to its last entry, and not only as far as it is known to be committed.
     pub with_tail: bool,
-    /// Why the generation is ending, if it is.
+    /// Why the generation is ending, or must end.
     pub cause: Option<Cause>,
 }
 

@@ -233,7 +233,7 @@ fn wind_up(now: &Situation, disk: &Disk, record: &Record, data: &OwnData) -> Rul
         cluster.not_lost().any(|member| member.id == data.member && now.answers_for(cluster, member))
     });
     // A member's data may be the newest there is: only damage, or an operator's word that it is gone, ends the attempts.
-    let salvage = Task::Salvage(salvage::task(Some(record), data, tail == TailUse::Apply));
+    let salvage = Task::Salvage(salvage::task(now, Some(record), data, tail == TailUse::Apply));
     let keeps_trying =
         still_counts || now.seen.notices.disk_is_doomed() || now.memory.failures_of(salvage.label()) < ATTEMPTS;
     if needs_a_copy && quorum.is_none() && !now.is_corrupt() && now.memory.unsalvageable.is_none() && keeps_trying {
@@ -292,7 +292,7 @@ pub(super) fn shut_down(now: &Situation) -> Rule {
     if let Some(task @ Task::Salvage(_)) = &now.seen.task {
         return wait(Wait::Busy(task.clone()));
     }
-    let salvage = Task::Salvage(salvage::task(now.newest_record(), data, false));
+    let salvage = Task::Salvage(salvage::task(now, now.newest_record(), data, false));
     match &now.standing {
         _ if now.memory.failures_of(salvage.label()) >= ATTEMPTS => {
             not_uploaded(now.memory.last_error(salvage.label()).unwrap_or_default())

@@ -35,7 +35,7 @@ pub(super) fn without_quorum(now: &Situation, record: &Record, cluster: &Cluster
     end(now, record, Cause::QuorumLost, cluster.losses())
 }
 
-fn unsupervised_voters(cluster: &Cluster) -> Vec<String> {
+pub(super) fn unsupervised_voters(cluster: &Cluster) -> Vec<String> {
     names(cluster.not_lost().filter(|member| member.boot.is_none() && member.role == Role::Voter))
 }
 

@@ -4,9 +4,10 @@
 //! on a deposed leader, were replaced by others. So that **tail** is applied only once the generation has ended, in
 //! raft's own order of the survivors, and only if it agrees with what the store has by then.
 
+use super::history::History;
 use super::situation::Situation;
 use super::{Action, Aside, PASS, Rule, Salvage, act, history, recovery};
-use crate::cluster::{Cluster, Holding, OwnData, Phase, Reached, Record, Report};
+use crate::cluster::{Cause, Cluster, Holding, OwnData, Phase, Reached, Record, Report};
 
 /// An upload of what `member/` holds, since etcd last ran.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,6 +46,8 @@ pub(super) fn tail_use(now: &Situation, record: &Record, data: &OwnData) -> Tail
     let log_end = |name: &String| now.stored_report(name).and_then(|report| report.log_end);
     let mut better = recovery::awaited_survivors(now, cluster);
     better.retain(|name| log_end(name).is_none_or(|end| end > contents.log_end));
+    // Nobody knows how far the log of a voter without a supervisor goes.
+    better.extend(recovery::unsupervised_voters(cluster).into_iter().filter(|name| *name != now.seen.me.name));
     let cannot_wait = now.seen.notices.disk_is_doomed();
     let is_alive = |name: &String| log_end(name).is_some() || now.seen.live.contains_key(name);
     let others_may_commit = cluster.some_set_has_quorum(|member| !cluster.is_lost(member) && member.id != data.member);
@@ -66,9 +69,11 @@ pub(super) fn awaits_its_turn(now: &Situation) -> bool {
     waiting.zip(now.trusted()).is_some_and(|(data, record)| matches!(tail_use(now, record, data), TailUse::After(_)))
 }
 
-pub(super) fn task(record: Option<&Record>, data: &OwnData, with_tail: bool) -> Salvage {
+pub(super) fn task(now: &Situation, record: Option<&Record>, data: &OwnData, with_tail: bool) -> Salvage {
     let ending = record.filter(|record| record.generation() == Some(data.generation)).and_then(|it| it.ending.as_ref());
-    Salvage { generation: data.generation, with_tail, cause: ending.map(|ending| ending.cause) }
+    // A stop, a restore or a lost quorum can come before the record hears of the other history.
+    let seen_here = matches!(now.memory.history, History::Other(_)).then_some(Cause::OtherHistory);
+    Salvage { generation: data.generation, with_tail, cause: seen_here.or(ending.map(|ending| ending.cause)) }
 }
 
 /// For data that the store may lack a part of. `quorum` is the revision of a quorum that has all that counts of it.

@@ -220,6 +220,25 @@ fn a_doomed_disk_gives_way_to_a_better_log_and_not_to_a_silent_member() {
 }
 
 #[test]
+fn a_tail_waits_for_a_voter_that_has_no_supervisor_yet() {
+    let mut scene = Scene::with_a_tail(Phase::Active);
+    scene.cluster().lost.insert(B);
+    scene.cluster().members[2].boot = None;
+    assert_eq!(scene.wind_up(&Outcome::Done), (vec![false], None));
+}
+
+#[test]
+fn data_that_has_served_another_history_fills_no_gap_in_the_journal() {
+    let mut scene = Scene::leading();
+    scene.list_journal_to(101);
+    scene.decide();
+    (scene.seen.stopping, scene.seen.running, scene.seen.quorum) = (true, None, None);
+    scene.seen.probes.clear();
+    let Step::Act(Action::Begin(Task::Salvage(task))) = scene.decide().step else { panic!("nothing is uploaded") };
+    assert_eq!(task.destinations(&Relation::Unknown), [task.generation.diverged()]);
+}
+
+#[test]
 fn data_that_was_uploaded_in_part_stays_until_its_replacement_holds_as_much() {
     let mut scene = Scene::with_a_tail(Phase::Recovering);
     scene.cluster().lost.extend([B, C]);

@@ -191,6 +191,13 @@ impl World {
         )
     }
 
+    /// The store has later revisions, but no replay leads to this one.
+    pub fn is_in_a_gap(&self, generation: Generation, revision: i64) -> bool {
+        let mut snapshots = self.store.sound_of(generation);
+        self.store.highest(generation) > revision
+            && snapshots.all(|(name, _)| self.store.sound_reach(name, self.now) < revision)
+    }
+
     pub fn relate(&self, r: usize, revision: i64, branch: Branch) -> Relation {
         let raft = &self.rafts[r];
         let comparable = self.sound_objects(raft.generation).filter(|(first, ..)| *first <= revision);

@@ -44,7 +44,7 @@ pub struct Supervisor {
     is_restful: bool,
     /// The revisions that it has seen its member at, of which generation, and when.
     pub sightings: Vec<(Generation, i64, Millis)>,
-    status: Option<Report>,
+    pub status: Option<Report>,
     stage: Stage,
     pub wakes_at: Millis,
     pub started_at: Millis,

@@ -7,7 +7,7 @@ use super::raft::{Peer, Raft};
 use super::store::Write;
 use super::world::{Millis, World};
 use crate::cluster::{
-    Backup, Claim, DrillName, Generation, LocalState, OwnData, Position, Record, SnapshotName, Verdict, segment,
+    Backup, Cause, Claim, DrillName, Generation, LocalState, OwnData, Position, Record, SnapshotName, Verdict, segment,
 };
 use crate::plan::{Action, JournalEnd, Outcome, Relation, Salvage, Task};
 
@@ -124,8 +124,16 @@ impl World {
         let mut relation = self.relate(data.raft, revision, branch);
         if task.must_drop_tail(&relation) {
             self.coverage.count("tail dropped");
+            let logged = self.rafts[data.raft].logged_revision(data.peer);
+            if relation == Relation::Unknown && logged > committed.0 && self.is_in_a_gap(task.generation, logged) {
+                self.excuse("limit: a survivor's tail ends in a gap of the journal");
+            }
             (revision, branch) = committed;
             relation = self.relate(data.raft, revision, branch);
+        }
+        let has_forked_unseen = committed.1 != Branch::default() && task.cause != Some(Cause::OtherHistory);
+        if relation == Relation::Unknown && has_forked_unseen && self.is_in_a_gap(task.generation, revision) {
+            self.excuse("limit: older disks have served unseen, and end in a gap of the journal");
         }
         name.position.revision = revision;
         let destinations = task.destinations(&relation);
