@@ -126,11 +126,12 @@ pub(super) fn tend(now: &Situation, record: &Record, cluster: &Cluster) -> Rule 
     let may_go = is_due(now)
         && is_calm(now, record, cluster)
         && now.memory.backing_off(Task::Defragment.label(), LONGEST_PAUSE).is_none();
+    let may_have_given_back = now.memory.failed_swap == record.sequence.checked_add(1);
     match cluster.defragmenting {
         Some(_) if now.seen.task == Some(Task::Defragment) => wait(Wait::Busy(Task::Defragment)),
         // A call that timed out or was cancelled does not stop etcd, which answers no read until it is done.
         Some(id) if Some(id) == own && now.seen.running.is_some() && !now.is_serving() => PASS,
-        Some(id) if Some(id) == own && may_go => take_turn(now, cluster),
+        Some(id) if Some(id) == own && may_go && !may_have_given_back => take_turn(now, cluster),
         Some(id) if Some(id) == own => {
             let size = now.own_probe().map(|probe| bytesize::ByteSize(probe.database_size.unsigned_abs()));
             hand(

@@ -85,6 +85,8 @@ pub struct Memory {
     /// A snapshot of our etcd had damaged pages. Some(true): the leadership has been handed over for that.
     pub(super) damaged_pages: Option<bool>,
     pub(super) defragmented: Option<Defragmented>,
+    /// The sequence of this node's last swap that failed. One that timed out can still land.
+    pub(super) failed_swap: Option<u64>,
     /// The revision that this node last compacted to, and when.
     pub(super) compacted: Option<(i64, Duration)>,
     /// When this node last had the leadership moved.
@@ -191,6 +193,7 @@ impl Memory {
     /// Takes note of how an action ended; for `Begin`, of how its task did.
     pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
         match (action, outcome) {
+            (Action::Swap(next), Outcome::Failed(_)) => self.failed_swap = Some(next.sequence),
             (Action::Ask(_, Change::Disarm(_)), _) => self.comparison.iter_mut().for_each(|last| last.alarms = None),
             (Action::Ask(_, Change::MoveLeader(_)), _) => self.damaged_pages = self.damaged_pages.and(Some(true)),
             (Action::Begin(Task::Snapshot(..)), Outcome::Done) => {

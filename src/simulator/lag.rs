@@ -78,9 +78,11 @@ impl World {
     /// On a healthy cluster, one fault that lasts. No snapshot is due by the clock, so only the lag can bring one.
     pub fn obstruct_backups(&mut self) {
         let Some(r) = self.oracle.open.filter(|_| self.settings.has_journal() && self.chance(300)) else { return };
-        // A supervisor may have stalled for longer than the storm has lasted.
-        let awake_at = self.hosts.iter().filter_map(|host| Some(host.supervisor.as_ref()?.wakes_at)).max().unwrap_or(0);
-        self.run_for(awake_at.saturating_sub(self.now + 5000), |_| false);
+        // A supervisor may have stalled for longer than the storm has lasted, and still act on what it saw in it.
+        self.run_for(60_000, |world| {
+            let mut nodes = world.hosts.iter().filter_map(|host| host.supervisor.as_ref());
+            nodes.all(|node| node.observed_at > world.healed_at)
+        });
         let raft = &self.rafts[r];
         let Some(leader) = raft.leader.filter(|_| raft.peers.iter().all(|peer| !peer.diverged && !peer.bloated)) else {
             return;

@@ -165,6 +165,7 @@ fn seeds_that_found_bugs() {
         20_112_060, // an adopted generation's first snapshot did not count
         20_191_821, // nor did any, where it ended before its leader had taken one
         20_482_018, // a learner whose first start had failed did not say that the quorum was gone
+        27_058_091, // a member used a turn to defragment that it had tried to give back
     ];
     let mut summary = Summary::default();
     seeds.into_iter().for_each(|seed| summary.run(seed));

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::host::endpoint;
+use super::host::{Host, endpoint};
 use super::store::Write;
 use super::world::{Millis, World};
 use crate::cluster::{Backup, Endpoint, Record, RestoreRequest, Scope, SnapshotName};
-use crate::plan::Wait;
 use crate::plan::operator::{Operator, Recover};
+use crate::plan::{self, Wait};
 
 impl World {
     fn operator(&self) -> Operator {
@@ -213,7 +213,16 @@ impl World {
         if !self.is_overdue() {
             return;
         }
-        if out_of_scope {
+        // A retired auxiliary that finds so by its own copy exits without a report.
+        let finds_so = |host: &Host| {
+            let held = host.volume.state.as_ref().map(|state| &state.record);
+            host.auxiliary && held.is_some_and(|it| plan::has_retired(it, &host.name) && !self.in_scope(it))
+        };
+        let awaits_in_vain =
+            self.hosts.iter().filter(|host| host.is_wanted() && finds_so(host)).any(|host| {
+                self.someone_waits(|wait| matches!(wait, Wait::Reports(nodes) if nodes.contains(&host.name)))
+            });
+        if out_of_scope || awaits_in_vain {
             // Nothing tells these nodes from those of another deployment that was pointed at the store.
             return self.excuse("limit: no record, and the static list shares no address with its copy");
         }
