@@ -56,6 +56,8 @@ pub struct Salvage {
     pub with_tail: bool,
     /// Why the generation is ending, or must end.
     pub cause: Option<Cause>,
+    /// This member was serving when it found another history in the store.
+    pub is_witness: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -45,6 +45,8 @@ impl Salvage {
             (Relation::Diverges(_), _) | (Relation::Unknown, Some(Cause::OtherHistory)) => {
                 vec![self.generation.diverged()]
             }
+            // The alarm was false. Recovery looks among the diverged first, where a member that lags may put less.
+            (Relation::Extends, _) if self.is_witness => vec![self.generation, self.generation.diverged()],
             // Someone may have put that disk back on purpose, and the backups of its time may have expired.
             (Relation::Precedes | Relation::Unknown, Some(Cause::OlderDisks | Cause::OtherHistory)) => {
                 vec![self.generation, self.generation.rolled_back()]
@@ -79,6 +81,10 @@ pub(super) fn checked_in(now: &Situation) -> Option<u64> {
 
 pub(super) fn is_ours(now: &Situation) -> bool {
     checked_in(now).is_some()
+}
+
+pub(super) fn is_other(now: &Situation) -> bool {
+    matches!(now.memory.history, History::Other(_))
 }
 
 /// A follower that lags can be elected by members whose disks have gone back, without ever having stopped.

@@ -6,7 +6,9 @@ use super::membership::other_scheme;
 use super::memory::ATTEMPTS;
 use super::salvage::{self, TailUse};
 use super::situation::{Situation, Standing};
-use super::{Action, Aside, Disk, Files, Launch, PASS, Rule, Task, Wait, act, exit, older_disks, versions, wait};
+use super::{
+    Action, Aside, Disk, Files, Launch, PASS, Rule, Task, Wait, act, exit, history, older_disks, versions, wait,
+};
 use crate::cluster::{LocalState, OwnData, Phase, Record, Role};
 
 pub(super) fn look_after(now: &Situation) -> Rule {
@@ -72,7 +74,8 @@ fn rescue(now: &Situation) -> Rule {
     // The files no longer say which generation it belongs to, and under another's name its data would be restored.
     let cluster =
         record.cluster.as_ref().filter(|cluster| now.seen.running.is_some_and(|id| cluster.member(id).is_some()));
-    match (&now.seen.task, cluster.map(|cluster| cluster.generation)) {
+    let folder = cluster.map(|it| if history::is_other(now) { it.generation.diverged() } else { it.generation });
+    match (&now.seen.task, folder) {
         (Some(task @ Task::Snapshot(..)), _) => wait(Wait::Busy(task.clone())),
         (_, Some(generation)) => act(Action::Begin(Task::Snapshot(generation, Box::new(record.clone())))),
         (_, None) => PASS,

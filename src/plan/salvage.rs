@@ -4,7 +4,6 @@
 //! on a deposed leader, were replaced by others. So that **tail** is applied only once the generation has ended, in
 //! raft's own order of the survivors, and only if it agrees with what the store has by then.
 
-use super::history::History;
 use super::situation::Situation;
 use super::{Action, Aside, PASS, Rule, Salvage, act, history, recovery};
 use crate::cluster::{Cause, Cluster, Holding, OwnData, Phase, Reached, Record, Report};
@@ -72,8 +71,9 @@ pub(super) fn awaits_its_turn(now: &Situation) -> bool {
 pub(super) fn task(now: &Situation, record: Option<&Record>, data: &OwnData, with_tail: bool) -> Salvage {
     let ending = record.filter(|record| record.generation() == Some(data.generation)).and_then(|it| it.ending.as_ref());
     // A stop, a restore or a lost quorum can come before the record hears of the other history.
-    let seen_here = matches!(now.memory.history, History::Other(_)).then_some(Cause::OtherHistory);
-    Salvage { generation: data.generation, with_tail, cause: seen_here.or(ending.map(|ending| ending.cause)) }
+    let is_witness = history::is_other(now);
+    let cause = if is_witness { Some(Cause::OtherHistory) } else { ending.map(|ending| ending.cause) };
+    Salvage { generation: data.generation, with_tail, cause, is_witness }
 }
 
 /// For data that the store may lack a part of. `quorum` is the revision of a quorum that has all that counts of it.

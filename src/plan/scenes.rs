@@ -236,6 +236,7 @@ fn data_that_has_served_another_history_fills_no_gap_in_the_journal() {
     scene.seen.probes.clear();
     let Step::Act(Action::Begin(Task::Salvage(task))) = scene.decide().step else { panic!("nothing is uploaded") };
     assert_eq!(task.destinations(&Relation::Unknown), [task.generation.diverged()]);
+    assert_eq!(task.destinations(&Relation::Extends), [task.generation, task.generation.diverged()]);
 }
 
 #[test]

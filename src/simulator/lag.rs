@@ -78,10 +78,10 @@ impl World {
     /// On a healthy cluster, one fault that lasts. No snapshot is due by the clock, so only the lag can bring one.
     pub fn obstruct_backups(&mut self) {
         let Some(r) = self.oracle.open.filter(|_| self.settings.has_journal() && self.chance(300)) else { return };
-        // A supervisor may have stalled for longer than the storm has lasted, and still act on what it saw in it.
+        // A supervisor may still act on the storm: it has stalled since then, or the backups lag since then.
         self.run_for(60_000, |world| {
             let mut nodes = world.hosts.iter().filter_map(|host| host.supervisor.as_ref());
-            nodes.all(|node| node.observed_at > world.healed_at)
+            nodes.all(|node| node.observed_at > world.healed_at && !node.backlog.is_unusual)
         });
         let raft = &self.rafts[r];
         let Some(leader) = raft.leader.filter(|_| raft.peers.iter().all(|peer| !peer.diverged && !peer.bloated)) else {

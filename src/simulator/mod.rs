@@ -166,6 +166,8 @@ fn seeds_that_found_bugs() {
         20_191_821, // nor did any, where it ended before its leader had taken one
         20_482_018, // a learner whose first start had failed did not say that the quorum was gone
         27_058_091, // a member used a turn to defragment that it had tried to give back
+        28_037_849, // after a false alarm of another history, a member that lagged was preferred
+        28_130_257, // a rescue filed another history under the generation
     ];
     let mut summary = Summary::default();
     seeds.into_iter().for_each(|seed| summary.run(seed));

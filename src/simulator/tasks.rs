@@ -164,7 +164,7 @@ impl World {
     }
 
     fn name_snapshot(&mut self, h: usize, generation: Generation, data: Data) -> SnapshotName {
-        if self.rafts[data.raft].generation != generation {
+        if self.raft_of(generation) != Some(data.raft) {
             self.fail(format!("G3: n{h} uploads one generation's data as another's"));
         }
         let host = &self.hosts[h];
