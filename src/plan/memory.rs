@@ -158,6 +158,8 @@ impl Memory {
             (self.salvaged, self.data_damage, self.unsalvageable) = (None, None, None);
         }
         self.revision = revision.or(self.revision);
+        // A clock that was ahead then would make each new snapshot seem to be from before.
+        self.corrupt.1 = self.corrupt.1.map(|seen_at| seen_at.min(seen.time));
         for member in corrupt {
             if self.corrupt.0.insert(member) {
                 self.corrupt.1 = Some(seen.time);

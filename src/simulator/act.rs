@@ -64,13 +64,13 @@ impl World {
             {
                 self.excuse("limit: etcd hangs while a change of membership is in doubt");
             }
-            // So does one that has died unreported, under a supervisor that is stalled.
+            // So does one that has died unreported, or has yet to be started, under a supervisor that is stalled.
             let is_unreported = |host: &Host| {
                 let stalled = host.supervisor.as_ref().filter(|it| it.decided_at + 10_000 < self.now);
-                host.etcd.is_none() && stalled.and_then(|it| it.status.as_ref()).is_some_and(|it| it.etcd_running)
+                host.etcd.is_none() && stalled.is_some_and(|it| it.status.is_some())
             };
             if why.contains("cut short") && self.hosts.iter().any(is_unreported) {
-                self.excuse("limit: etcd dies under a stalled supervisor while a change of membership is in doubt");
+                self.excuse("limit: etcd is down under a stalled supervisor while a change of membership is in doubt");
             }
             // So does a member that the others cannot find, because it has moved and etcd has not been told.
             let has_moved = |host: &Host| {

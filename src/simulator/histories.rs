@@ -95,6 +95,10 @@ impl World {
             raft.rolled_back_at = Some(self.now);
             let revision = raft.logged_revision(image.data.peer);
             note!(self, "FAULT n{h}'s disk goes back to revision {revision}; the store is away: {store_is_away}");
+            let diverged = self.rafts[image.data.raft].generation.diverged();
+            if self.store.sound_of(diverged).any(|(name, _)| name.position.revision > revision) {
+                self.excuse("limit: disks go back again, behind a history that has been filed apart");
+            }
             self.hosts[h].volume.state = Some(image.state);
             let restart_at = self.after(500..3000);
             self.kill(h, restart_at);

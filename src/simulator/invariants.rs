@@ -211,7 +211,11 @@ impl World {
         }
         self.rafts[r].ended_at.get_or_insert(self.now);
         let (raft, cause) = (&self.rafts[r], next.ending.as_ref().map(|ending| ending.cause));
-        let is_mostly_corrupt = raft.last().is_quorum(raft.select(raft.last().voters, |_, peer| peer.diverged));
+        let corrupt = raft.select(raft.last().voters, |_, peer| peer.diverged);
+        // A promotion can land between the look and the swap.
+        let is_joining = |id| cluster.member(id).is_some_and(|it| it.role == Role::Promoting);
+        let settled = raft.select(raft.last().voters, |_, peer| !is_joining(peer.id));
+        let is_mostly_corrupt = raft.last().is_quorum(corrupt) || corrupt != 0 && corrupt == settled;
         let disks_are_unsound =
             cause != Some(Cause::QuorumLost) && (raft.rolled_back_at.is_some() || is_mostly_corrupt);
         if !raft.replaced && !disks_are_unsound && raft.could_serve(self.intact(r)) {

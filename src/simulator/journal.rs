@@ -141,7 +141,12 @@ impl World {
                 [&Expiry::default(), expiry].map(|it| self.store.restorable(raft.generation, it)).into();
             let oldest = raft.written_at.iter().filter(|(_, at)| *at <= cutoff).map(|it| it.0).max().unwrap_or(0);
             let within_ttl = !self.oracle.had_skew && raft.served_at > Some(cutoff);
-            let lost = within_ttl && before.difference(&after).any(|revision| *revision >= oldest)
+            // A deposed leader's snapshot can arrive after the look, behind the journal that is being trimmed.
+            let trimmed_to = expiry.journal.get(&raft.generation).copied().unwrap_or(0);
+            let is_late =
+                |name: &SnapshotName| name.position.revision < trimmed_to && self.store.sound[name] > observed_at;
+            let has_late_base = self.store.sound_of(raft.generation).any(|(name, _)| is_late(name));
+            let lost = within_ttl && !has_late_base && before.difference(&after).any(|revision| *revision >= oldest)
                 || self.is_open(r) && before.last() != after.last();
             lost && raft.committed && raft.backup_damaged_at < Some(observed_at)
         };

@@ -81,7 +81,8 @@ impl World {
         // A supervisor may still act on the storm: it has stalled since then, or the backups lag since then.
         self.run_for(60_000, |world| {
             let mut nodes = world.hosts.iter().filter_map(|host| host.supervisor.as_ref());
-            nodes.all(|node| node.observed_at > world.healed_at && !node.backlog.is_unusual)
+            let acts_on = |node: &Supervisor| node.job.as_ref().map_or(node.observed_at, |job| job.observed_at);
+            nodes.all(|node| acts_on(node) > world.healed_at && !node.backlog.is_unusual)
         });
         let raft = &self.rafts[r];
         let Some(leader) = raft.leader.filter(|_| raft.peers.iter().all(|peer| !peer.diverged && !peer.bloated)) else {

@@ -168,6 +168,7 @@ fn seeds_that_found_bugs() {
         27_058_091, // a member used a turn to defragment that it had tried to give back
         28_037_849, // after a false alarm of another history, a member that lagged was preferred
         28_130_257, // a rescue filed another history under the generation
+        29_086_385, // a clock that had been ahead brought a snapshot every few seconds
     ];
     let mut summary = Summary::default();
     seeds.into_iter().for_each(|seed| summary.run(seed));

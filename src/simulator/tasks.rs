@@ -14,7 +14,7 @@ use crate::plan::{Action, JournalEnd, Outcome, Relation, Salvage, Task};
 pub struct Job {
     pub task: Task,
     pub due: Millis,
-    observed_at: Millis,
+    pub observed_at: Millis,
     part: u32,
     uploads: Vec<(SnapshotName, Branch)>,
     /// How it ends, once those are done.
