@@ -161,18 +161,22 @@ async fn a_follower_that_lags_and_is_elected_by_old_disks_adds_nothing_to_the_st
     for other in &others {
         site.network.cut(&lagging.address, &other.address).await;
     }
-    // After the cut, since etcd panics as a leader whose follower has committed more than it holds.
+    // etcd panics as a leader whose follower has committed more than it holds. So the copy comes after the cut, and
+    // after the old connections: even a dead process's socket delivers what it holds once the cut heals.
+    kill(&others).await;
+    others.iter().for_each(|node| site.start(node));
+    site.put("key", "by two of three").await;
     copy_disks(&others).await;
     let last_stored = site.put_keys(STORED, 5).await;
     site.backup_reaches(last_stored).await;
 
     kill(&others).await;
     site.store.fail(Fault::Answer(500));
+    site.network.heal().await;
     for other in &others {
         other.roll_back().await;
         site.start(other);
     }
-    site.network.heal().await;
     until("the follower leads", async || {
         let Ok(status) = lagging.etcd().await.status().await else { return false };
         for other in &others {
