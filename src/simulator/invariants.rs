@@ -237,7 +237,8 @@ impl World {
         let knows = self
             .hosts
             .iter()
-            .filter(|host| host.is_wanted())
+            // One that is down, and that the cloud has forgotten, cannot be told from one that is gone.
+            .filter(|host| host.is_wanted() && (host.supervisor.is_some() || host.until.overlooked <= self.now))
             .any(|host| host.volume.state.as_ref().is_some_and(|state| state.record.sequence >= newest.sequence));
         if !knows && (&next.cluster, next.phase) != (&newest.cluster, newest.phase) {
             self.excuse("limit: the record was destroyed with every node that knew its newest state");
