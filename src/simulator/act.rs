@@ -57,27 +57,8 @@ impl World {
         self.reach_disk(h)?;
         if let Some(why) = state.data.as_ref().and_then(|data| data.retired.as_ref()) {
             note!(self, "n{h}: is retired: {why}");
-            // A limit: an etcd that hangs looks like one that was restarted without a quorum.
-            let hung = |host: &Host| host.until.etcd_frozen > 0 && host.until.etcd_frozen + 10_000 > self.now;
-            if why.contains("cut short")
-                && (self.hosts.iter().any(hung) || self.thawed_at.is_some_and(|at| at + 10_000 > self.now))
-            {
-                self.excuse("limit: etcd hangs while a change of membership is in doubt");
-            }
-            // So does one that has died unreported, or has yet to be started, under a supervisor that is stalled.
-            let is_unreported = |host: &Host| {
-                let stalled = host.supervisor.as_ref().filter(|it| it.decided_at + 10_000 < self.now);
-                host.etcd.is_none() && stalled.is_some_and(|it| it.status.is_some())
-            };
-            if why.contains("cut short") && self.hosts.iter().any(is_unreported) {
-                self.excuse("limit: etcd is down under a stalled supervisor while a change of membership is in doubt");
-            }
-            // So does a member that the others cannot find, because it has moved and etcd has not been told.
-            let has_moved = |host: &Host| {
-                host.volume.member.is_some_and(|it| self.rafts[it.raft].peers[it.peer].address != host.address)
-            };
-            if why.contains("cut short") && self.hosts.iter().any(has_moved) {
-                self.excuse("limit: members have moved while a change of membership is in doubt");
+            if why.contains("cut short") {
+                self.excuse_a_false_stalemate();
             }
             if self.hosts[h].was_told_to_leave {
                 self.destroy(self.hosts[h].volume.member);
@@ -85,6 +66,27 @@ impl World {
         }
         self.hosts[h].volume.state = Some(state);
         Ok(())
+    }
+
+    /// A limit: each of these looks like members that were restarted without a quorum.
+    fn excuse_a_false_stalemate(&mut self) {
+        let hung = |host: &Host| host.until.etcd_frozen > 0 && host.until.etcd_frozen + 10_000 > self.now;
+        // An etcd that has died unreported, or has yet to be started, under a supervisor that is stalled.
+        let is_unreported = |host: &Host| {
+            let stalled = host.supervisor.as_ref().filter(|it| it.decided_at + 10_000 < self.now);
+            host.etcd.is_none() && stalled.is_some_and(|it| it.status.is_some())
+        };
+        // A member that the others cannot find, because etcd has not been told of its new address.
+        let has_moved = |host: &Host| {
+            host.volume.member.is_some_and(|it| self.rafts[it.raft].peers[it.peer].address != host.address)
+        };
+        if self.hosts.iter().any(hung) || self.thawed_at.is_some_and(|at| at + 10_000 > self.now) {
+            self.excuse("limit: etcd hangs while a change of membership is in doubt");
+        } else if self.hosts.iter().any(is_unreported) {
+            self.excuse("limit: etcd is down under a stalled supervisor while a change of membership is in doubt");
+        } else if self.hosts.iter().any(has_moved) {
+            self.excuse("limit: members have moved while a change of membership is in doubt");
+        }
     }
 
     fn set_aside(&mut self, h: usize, aside: Aside) -> Result<(), &'static str> {

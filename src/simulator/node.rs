@@ -46,7 +46,7 @@ pub struct Supervisor {
     pub sightings: Vec<(Generation, i64, Millis)>,
     pub status: Option<Report>,
     stage: Stage,
-    pub wakes_at: Millis,
+    wakes_at: Millis,
     pub started_at: Millis,
     polls_at: Millis,
     /// The store's editions of the reports and the catalog in `seen`.
