@@ -80,6 +80,6 @@ async fn a_bad_file_on_sighup_changes_nothing() {
     let node = &site.nodes[0];
     std::fs::write(node.config_file(), "asg: {provider: static, members: []}").unwrap();
     node.signal(Signal::HUP);
-    until("it is refused", async || node.log().contains("keeping the old configuration")).await;
+    node.logs("keeping the old configuration").await;
     Run::of(&mut site.command(node, &["status"])).await.succeeded();
 }

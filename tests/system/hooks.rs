@@ -10,7 +10,7 @@ use crate::harness::cloud::{LAUNCH_HOOK, TERMINATE_HOOK};
 use crate::harness::node::{kill, stop};
 use crate::harness::s3_proxy::Fault;
 use crate::harness::site::overlay;
-use crate::harness::{Clients, Node, Platform, Site, assert_contains, throughout, until, without_journal};
+use crate::harness::{Clients, Node, Platform, Site, throughout, until, without_journal};
 
 const A_FEW_TURNS: Duration = Duration::from_secs(4);
 
@@ -196,7 +196,7 @@ async fn a_spot_notice_and_standby_take_a_member_out_and_a_warm_instance_never_j
     site.cloud().account().instance(&spot.name).spot_notice = true;
     spot.reaches("left").await;
     site.cloud().account().down = false;
-    assert_contains(spot.log(), "handing the leadership to");
+    spot.logs("handing the leadership to").await;
     site.unlist(&spot);
 
     set_state(&site, &warm, "Pending:Wait");

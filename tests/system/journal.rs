@@ -276,7 +276,7 @@ async fn a_revision_too_large_for_a_segment_is_left_to_a_snapshot() {
     signal(site.nodes[0].etcd_pid().await, rustix::process::Signal::KILL);
     site.put_and_journal("after", "it").await;
     assert_contains(site.cli(&["journal", "log", "--limit", "1"]).await.stderr, "the journal lacks changes between");
-    assert_contains(site.nodes[0].log(), "holds more than 32 MiB");
+    site.nodes[0].logs("holds more than 32 MiB").await;
     assert_eq!(site.nodes[0].metric("warden_journal_gaps_total").await, 1);
 }
 

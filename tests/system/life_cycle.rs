@@ -64,8 +64,8 @@ async fn three_grow_to_five_and_shrink_to_three(platform: Platform) {
         leaver.reaches("left").await;
         assert!(!leaver.is_ready().await && !leaver.accepts_clients().await);
     }
-    let logs: String = site.nodes.iter().chain(&leavers).map(|node| node.log()).collect();
-    assert_contains(logs, "handing the leadership to");
+    let logs = || site.nodes.iter().chain(&leavers).map(|node| node.log()).collect::<String>();
+    until("a hand-over is logged", async || logs().contains("handing the leadership to")).await;
     clients.assert_nothing_lost(&site).await;
 }
 
@@ -170,7 +170,7 @@ async fn all_are_destroyed_while_the_store_fails(platform: Platform) {
         site.store.fail(Fault::Answer(status));
         for node in &site.nodes {
             node.says(reason).await;
-            assert_contains(node.log(), reason);
+            node.logs(reason).await;
             assert!(!node.accepts_clients().await && !node.data_dir().join("member").exists());
         }
     }

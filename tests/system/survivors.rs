@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use crate::harness::node::kill;
 use crate::harness::objects::files_in;
 use crate::harness::site::{Run, overlay};
-use crate::harness::{Clients, Node, Platform, SLOW_ELECTIONS, Site, assert_contains, eventually, without_journal};
+use crate::harness::{
+    Clients, Node, Platform, SLOW_ELECTIONS, Site, assert_contains, eventually, until, without_journal,
+};
 
 /// Only the disks hold the writes, and the leader stays who it is.
 async fn site(size: usize) -> Site {
@@ -68,7 +70,7 @@ async fn report(site: &Site, opening: &str) -> String {
     assert_contains(&status, opening);
     let sentence = status[status.find(opening).unwrap()..].lines().next().unwrap();
     assert_contains(site.history().await, sentence);
-    assert!(site.nodes.iter().any(|node| node.log().contains(sentence)), "no log has {sentence:?}");
+    until(&format!("a log has {sentence:?}"), async || site.nodes.iter().any(|it| it.log().contains(sentence))).await;
     sentence.to_owned()
 }
 

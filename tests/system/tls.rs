@@ -240,7 +240,7 @@ async fn one_certificate_that_names_only_the_load_balancer_serves_all_and_is_sti
     *site.root.lock().unwrap() = Some(client.showing(&shared).domain_name("etcd.example"));
     site.start_all();
     site.healthy().await;
-    assert_contains(site.nodes[0].log(), "the peer port verifies nobody");
+    site.nodes[0].logs("the peer port verifies nobody").await;
 
     let renewed = client.sign("etcd", &["-addext", "subjectAltName=DNS:etcd.example", "-days", "90"]).await;
     let first_end = expiry(&site.nodes[0], "server").await;

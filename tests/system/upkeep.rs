@@ -70,6 +70,7 @@ async fn members_are_defragmented_one_at_a_time_out_of_service_and_the_leader_la
     let turns: Vec<&str> = history.lines().filter(|line| line.contains(" service")).collect();
     assert!(turns.chunks(2).all(|turn| turn[0].contains("leaves service") && turn[1].contains("is back")), "{history}");
     assert_contains(turns[turns.len() - 2], &format!("{} leaves", leader.name));
+    leader.logs("INFO defragmenting").await;
     let log = leader.log();
     assert!(log.find("handing the leadership").unwrap() < log.find("INFO defragmenting").unwrap());
 

@@ -116,6 +116,11 @@ impl Node {
         String::from_utf8_lossy(&fs::read(self.folder.join("log")).unwrap_or_default()).into_owned()
     }
 
+    /// Waits for the words. A thread of its own writes the log, which can therefore lag behind `/status` and the store.
+    pub async fn logs(&self, words: &str) {
+        until(&format!("{} logs {words:?}", self.name), async || self.log().contains(words)).await;
+    }
+
     pub fn spawn(&self, mut command: Command) {
         let log = File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
         self.adopt(command.stderr(log).spawn().unwrap());
