@@ -63,5 +63,18 @@ resource "aws_s3_object" "bundle" {
       condition     = length(setintersection(module.client_ca.trusted, module.peer_ca.trusted)) == 0
       error_message = "One CA is trusted for both clients and peers, so any client could pose as a member; give each its own."
     }
+
+    precondition {
+      condition     = contains(["unset", "true", "false"], local.file_client_cert_auth)
+      error_message = "client-cert-auth in eco_config_file is neither true nor false; write one of them."
+    }
+
+    precondition {
+      condition     = local.client_certs_required || var.eco_require_client_certs != true
+      error_message = "eco_require_client_certs is true, but client-cert-auth in eco_config_file would let in clients without a certificate; remove one of the two."
+    }
   }
+
+  # Where a value is unknown until the apply, these refuse only then, and must do so before the bundle changes.
+  depends_on = [terraform_data.identity, terraform_data.peer_auto_tls]
 }

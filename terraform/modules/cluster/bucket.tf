@@ -7,6 +7,8 @@ resource "aws_cloudformation_stack" "bucket" {
   parameters    = { Deployment = var.name, OldVersionDays = var.backup_old_version_days }
   # A stack's tags may not be empty.
   tags = { for key, value in local.tags : key => value if value != "" }
+
+  depends_on = [terraform_data.identity]
 }
 
 # Any update makes a stack's outputs unknown, which would plan to replace all that names the bucket.

@@ -16,21 +16,6 @@ module "peer_ca" {
   extra_trusted = var.extra_trusted_peer_cas
 }
 
-# Remembers how the running members trust each other, and forgets it at size 0.
-resource "terraform_data" "peer_auto_tls" {
-  input            = var.peer_auto_tls
-  triggers_replace = var.size == 0 ? "stopped ${var.peer_auto_tls}" : "running"
-
-  lifecycle {
-    ignore_changes = [input]
-
-    postcondition {
-      condition     = self.output == var.peer_auto_tls
-      error_message = "peer_auto_tls cannot change under running members: no new instance could join them. Apply size = 0, wait until the group is empty, and change it then."
-    }
-  }
-}
-
 locals {
   acl_user_names = nonsensitive([for user in var.eco_init_acl_users : user.name])
   # etcd takes a certificate's common name as the user.

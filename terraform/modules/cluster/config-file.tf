@@ -42,10 +42,13 @@ locals {
   ))))
 
   # These decide which resources exist, which a sensitive value may not.
-  client_certs_required = nonsensitive(sensitive(try(
-    contains(["true", "yes", "on"], lower(local.file.transport.client-cert-auth)),
-    coalesce(var.eco_require_client_certs, var.eco_enable_tls),
+  file_client_cert_auth = nonsensitive(sensitive(!contains(keys(local.file.transport), "client-cert-auth") ? "unset" : try(
+    { "true" = "true", yes = "true", on = "true", "false" = "false", no = "false", off = "false" }[lower(local.file.transport.client-cert-auth)],
+    "malformed",
   )))
+  client_certs_required = nonsensitive(sensitive(
+    local.file_client_cert_auth == "unset" ? coalesce(var.eco_require_client_certs, var.eco_enable_tls) : local.file_client_cert_auth != "false"
+  ))
   jwt_enabled     = nonsensitive(sensitive(var.enable_jwt_token || length(local.file.jwt) > 0))
   jwt_sign_method = nonsensitive(sensitive(try(local.file.jwt.sign-method, var.jwt_sign_method)))
 }

@@ -28,6 +28,15 @@ locals {
   # Absent unless given, since any change to the file rolls the instances.
   join = length(var.join) > 0 ? { join = var.join } : {}
 
+  # etcd-warden refuses a file that says nothing of a port. A port with a CA under `tls` needs no more than that.
+  # accept-auto-tls is absent unless asked for, since etcd-warden 0.1.0 does not know the key.
+  client_transport = var.eco_enable_tls ? { client-cert-auth = local.client_certs_required } : { auto-tls = false }
+  peer_transport = {
+    auto-tls  = { peer-transport-security = { auto-tls = true } }
+    accepting = { peer-transport-security = { accept-auto-tls = true } }
+    verifying = {}
+  }[local.peer_mode]
+
   instance_config = merge(local.file.top, local.join, {
     asg = merge({
       provider          = "aws"
@@ -48,7 +57,6 @@ locals {
     })
 
     tls = merge(local.file_applied.tls, {
-      # Without a CA, peers use auto-tls.
       peer-ca   = var.peer_auto_tls ? null : { cert-file = "${local.config_dir}/peer-ca.crt", key-file = "${local.config_dir}/peer-ca.key" }
       client-ca = var.eco_enable_tls ? { cert-file = "${local.config_dir}/client-ca.crt", key-file = "${local.config_dir}/client-ca.key" } : null
       extra-names = var.eco_enable_tls ? distinct(concat(
@@ -62,7 +70,7 @@ locals {
       backend-quota             = var.eco_backend_quota
       auto-compaction-mode      = var.eco_auto_compaction_mode
       auto-compaction-retention = var.eco_auto_compaction_retention
-      client-transport-security = var.eco_enable_tls ? { client-cert-auth = local.client_certs_required } : null
+      client-transport-security = local.client_transport
       init-acl                  = local.acl_given ? local.acl : null
       jwt-auth-token-config = local.jwt_enabled ? {
         private-key-file = "${local.config_dir}/jwt.key"
@@ -70,7 +78,7 @@ locals {
         sign-method      = local.jwt_sign_method
         ttl              = try(local.file.jwt.ttl, var.jwt_ttl)
       } : null
-    }, local.file_applied.etcd)
+    }, local.peer_transport, local.file_applied.etcd)
   })
 
   operator_dir = trimsuffix(var.operator_config_dir, "/")

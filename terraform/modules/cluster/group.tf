@@ -35,6 +35,11 @@ resource "aws_launch_template" "this" {
   }
 
   tag_specifications {
+    resource_type = "instance"
+    tags          = local.peer_tags
+  }
+
+  tag_specifications {
     resource_type = "volume"
     tags          = local.tags
   }

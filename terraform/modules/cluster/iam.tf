@@ -28,6 +28,9 @@ resource "aws_iam_role_policy" "supervisor" {
   name   = "supervisor"
   role   = aws_iam_role.this.name
   policy = module.policies.json.supervisor
+
+  # A change of store that is refused only during the apply must not have cut the members off from theirs.
+  depends_on = [terraform_data.identity]
 }
 
 resource "aws_iam_role_policy" "host" {

@@ -23,7 +23,7 @@ variable "eco_snapshot_ttl" {
 }
 
 variable "backup_bucket" {
-  description = "Your own bucket in this region, with the KMS key of its default encryption if it has one. Unset, the module makes both. Do not change it under a running cluster."
+  description = "Your own bucket in this region, with the KMS key of its default encryption if it has one. Unset, the module makes both. A change of bucket is refused, since it would leave the data behind."
   type = object({
     name        = string
     kms_key_arn = optional(string)
@@ -42,7 +42,7 @@ variable "backup_bucket" {
 }
 
 variable "backup_prefix" {
-  description = "The deployment's folder in the bucket. Unset, it is the name. Do not change it under a running cluster."
+  description = "The deployment's folder in the bucket. Unset, it is the name. A change is refused, since it would leave the data behind."
   type        = string
   default     = null
 

@@ -1,5 +1,5 @@
 variable "name" {
-  description = "Names the deployment, its Auto Scaling group and its load balancer. Changing it makes a new, empty cluster."
+  description = "Names the deployment, its Auto Scaling group and its load balancer. A change is refused, since it would make a new, empty cluster."
   type        = string
   nullable    = false
 

@@ -21,10 +21,22 @@ variable "join" {
 }
 
 variable "peer_auto_tls" {
-  description = "Whether members encrypt among themselves without verifying each other, which joining ECO's needs. It can change only while size is 0."
+  description = "Whether members encrypt among themselves without verifying each other, which joining ECO's needs. Under running members, it changes by way of peer_accept_auto_tls."
   type        = bool
   default     = false
   nullable    = false
+}
+
+variable "peer_accept_auto_tls" {
+  description = "The step between peer_auto_tls and the peer CA, in either direction: members show certificates from the CA, but verify nobody. Remove it once the roll has replaced every instance."
+  type        = bool
+  default     = false
+  nullable    = false
+
+  validation {
+    condition     = !(var.peer_accept_auto_tls && var.peer_auto_tls)
+    error_message = "peer_accept_auto_tls takes the place of peer_auto_tls for one roll; set only one."
+  }
 }
 
 variable "instance_extra_security_group_ids" {

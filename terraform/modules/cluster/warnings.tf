@@ -15,13 +15,18 @@ check "public_without_client_certificates" {
 check "peers_are_verified" {
   assert {
     condition     = !var.peer_auto_tls
-    error_message = "Under peer_auto_tls, whoever reaches port 2380 can read and change all data. Once the old members are gone, turn it off at size = 0."
+    error_message = "Under peer_auto_tls, whoever reaches port 2380 can read and change all data. Once the old members are gone, replace it with peer_accept_auto_tls = true for one roll, and then remove that."
+  }
+
+  assert {
+    condition     = !var.peer_accept_auto_tls
+    error_message = "Under peer_accept_auto_tls, whoever reaches port 2380 can still read and change all data. Remove it once the instance refresh is done, and no member on auto-tls is left."
   }
 }
 
 check "joined_peers_are_trusted" {
   assert {
-    condition     = length(var.join) == 0 ? true : var.peer_auto_tls || nonsensitive(var.peer_ca.cert) != "" || length(var.extra_trusted_peer_cas) > 0
+    condition     = length(var.join) == 0 ? true : local.peer_mode != "verifying" || nonsensitive(var.peer_ca.cert) != "" || length(var.extra_trusted_peer_cas) > 0
     error_message = "The members behind join cannot talk to peers of a CA that the module made. Set peer_auto_tls = true for ECO's, or give their CA as peer_ca. If they are gone, remove join."
   }
 }

@@ -283,6 +283,38 @@ run "client_certificates_need_tls" {
   expect_failures = [aws_s3_object.bundle]
 }
 
+run "a_misspelt_client_cert_auth_is_not_taken_for_false" {
+  command = plan
+
+  variables {
+    eco_config_file = "etcd: {client-transport-security: {client-cert-auth: ture}}"
+  }
+
+  expect_failures = [aws_s3_object.bundle]
+}
+
+run "a_config_file_may_not_waive_required_certificates" {
+  command = plan
+
+  variables {
+    eco_require_client_certs = true
+    eco_config_file          = "etcd: {client-transport-security: {client-cert-auth: false}}"
+  }
+
+  expect_failures = [aws_s3_object.bundle]
+}
+
+run "peers_have_one_mode" {
+  command = plan
+
+  variables {
+    peer_auto_tls        = true
+    peer_accept_auto_tls = true
+  }
+
+  expect_failures = [var.peer_accept_auto_tls]
+}
+
 run "users_need_client_certificates" {
   command = plan
 

@@ -206,8 +206,8 @@ run "joining_eco" {
   }
 
   assert {
-    condition     = local.instance_config.tls.peer-ca == null && !contains(keys(local.instance_config.etcd), "peer-transport-security")
-    error_message = "Peers must be left to auto-tls."
+    condition     = local.instance_config.tls.peer-ca == null && local.instance_config.etcd.peer-transport-security == { auto-tls = true }
+    error_message = "The file must say that peers use auto-tls."
   }
 
   assert {

@@ -220,7 +220,51 @@ run "a_record_names_the_cluster" {
   }
 }
 
+run "another_name_is_refused" {
+  command = plan
+
+  variables {
+    name          = "renamed"
+    backup_prefix = "orders"
+  }
+
+  expect_failures = [terraform_data.identity]
+}
+
+run "another_bucket_is_refused" {
+  command = plan
+
+  variables {
+    backup_bucket = { name = "mine" }
+  }
+
+  expect_failures = [terraform_data.identity]
+}
+
+run "another_prefix_is_refused_even_without_instances" {
+  command = plan
+
+  variables {
+    size          = 0
+    backup_prefix = "other"
+  }
+
+  expect_failures = [terraform_data.identity]
+}
+
+run "the_default_prefix_may_be_written_out" {
+  command = plan
+
+  variables {
+    backup_prefix = "orders"
+  }
+}
+
 run "an_own_bucket_and_a_source_to_restore_from" {
+  plan_options {
+    replace = [terraform_data.identity]
+  }
+
   variables {
     backup_bucket = { name = "mine" }
     backup_prefix = "etcd/orders"
@@ -251,6 +295,10 @@ run "an_own_bucket_and_a_source_to_restore_from" {
 }
 
 run "the_root_of_a_bucket_as_the_source" {
+  plan_options {
+    replace = [terraform_data.identity]
+  }
+
   variables {
     restore_from = { bucket = "eco", prefix = "" }
   }
@@ -301,6 +349,11 @@ run "plain_clients_no_refresh_and_no_instances" {
   assert {
     condition     = output.etcd_address == "http://orders.elb.example:2379" && "${output.ca}${output.clients_cert}" == "" && local.instance_config.tls.client-ca == null
     error_message = "Clients must need no certificates."
+  }
+
+  assert {
+    condition     = yamldecode(local.bundle_files["config.yaml"]).etcd.client-transport-security == { auto-tls = false }
+    error_message = "The file must say that clients use plain HTTP."
   }
 
   assert {
