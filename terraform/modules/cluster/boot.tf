@@ -78,3 +78,26 @@ resource "aws_s3_object" "bundle" {
   # Where a value is unknown until the apply, these refuse only then, and must do so before the bundle changes.
   depends_on = [terraform_data.identity, terraform_data.peer_auto_tls]
 }
+
+# The certificates of the outputs, without their keys, for the boot script to note. Each line has the user as a JSON
+# string and the certificate, both in base64. They are not in the bundle, so that renewing them starts no roll.
+resource "aws_s3_object" "client_certificates" {
+  bucket                 = local.bucket
+  key                    = "${local.boot_prefix}/client-certificates"
+  server_side_encryption = local.kms_key_arn == null ? null : "aws:kms"
+  kms_key_id             = local.kms_key_arn
+
+  # Not jsonencode, which escapes more characters than `cert list --json` does.
+  content = join("", [
+    for user, signed in tls_locally_signed_cert.client :
+    "${base64encode("\"${replace(replace(user, "\\", "\\\\"), "\"", "\\\"")}\"")} ${base64encode(signed.cert_pem)}\n"
+  ])
+
+  override_provider {
+    default_tags {
+      tags = {}
+    }
+  }
+
+  depends_on = [terraform_data.identity]
+}

@@ -128,6 +128,7 @@ resource "aws_autoscaling_group" "this" {
     aws_iam_role_policy.supervisor,
     aws_iam_role_policy.host,
     aws_lb_listener.this,
+    aws_s3_object.client_certificates,
     aws_vpc_security_group_egress_rule.https,
     aws_vpc_security_group_egress_rule.between,
     aws_vpc_security_group_ingress_rule.between,

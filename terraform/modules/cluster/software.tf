@@ -65,4 +65,6 @@ resource "aws_s3_object" "tarball" {
       error_message = "${each.value.file} has the SHA-256 ${each.value.actual}, not the one given; fetch the file again, or correct sha256."
     }
   }
+
+  depends_on = [terraform_data.identity]
 }

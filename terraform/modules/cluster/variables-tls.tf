@@ -24,7 +24,7 @@ variable "san_dns_names" {
 }
 
 variable "client_certificate_days" {
-  description = "How long the certificates in the outputs last. An apply in the last third of that time renews them."
+  description = "How long the certificates in the outputs last. An apply in the last third of that time renews them, and an alert tells before they end."
   type        = number
   default     = 1095
   nullable    = false

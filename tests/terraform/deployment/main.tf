@@ -8,6 +8,8 @@ variable "password" { default = "secret" }
 variable "ssh_keys" { default = [] }
 variable "extra_script" { default = "" }
 variable "node_exporter" { default = {} }
+variable "certificate_days" { default = 1095 }
+variable "peers" { default = "verifying" }
 variable "package_file" {}
 
 module "network" {
@@ -46,11 +48,15 @@ module "etcd" {
   backup_old_version_days = var.old_version_days
   operator_config_dir     = abspath("outputs")
 
-  client_ca_labels    = var.ca_labels
-  peer_ca_labels      = var.ca_labels
-  enable_jwt_token    = true
-  eco_init_acl_rootpw = var.password
-  eco_init_acl_roles  = [{ name = "orders", permissions = [{ mode = "readwrite", key = "/orders: #1/", prefix = true }] }]
+  peer_auto_tls        = var.peers == "auto-tls"
+  peer_accept_auto_tls = var.peers == "accepting"
+
+  client_certificate_days = var.certificate_days
+  client_ca_labels        = var.ca_labels
+  peer_ca_labels          = var.ca_labels
+  enable_jwt_token        = true
+  eco_init_acl_rootpw     = var.password
+  eco_init_acl_roles      = [{ name = "orders", permissions = [{ mode = "readwrite", key = "/orders: #1/", prefix = true }] }]
   eco_init_acl_users = [
     { name = "api", roles = ["orders"] },
     { name = "no", roles = ["orders"], password = var.password },

@@ -1,6 +1,7 @@
 """The launch template's user data boots this sandbox, which has a real systemd."""
 
 import hashlib
+import json
 import os
 import pwd
 import shutil
@@ -60,6 +61,14 @@ def boot_log():
 
 def is_active(unit):
     return run("systemctl", "is-active", unit, check=False).returncode == 0
+
+
+def warden(*arguments):
+    return run("/usr/local/bin/etcd-warden", *arguments, variables=host.environment, stderr=subprocess.PIPE).stdout
+
+
+def noted_ends():
+    return {noted["user"]: noted["ends"] for noted in json.loads(warden("cert", "list", "--json"))}
 
 
 def pack(top, programs):
@@ -145,8 +154,17 @@ with scenario(launcher=ThisHost) as cloud:
     assert run("systemctl", "is-enabled", "etcd-warden").stdout == "enabled\n"
     say("the member comes into service, even without node-exporter")
 
+    first_ends = noted_ends()
+    assert first_ends.keys() == {"api", "etcd", "no", "root"}, first_ends
+    root.apply(certificate_days=2000)
+    assert not cloud.group.refreshes
+    warden("cert", "dismiss", "--user=api")
     downloads[EXPORTER] = exporter
     host.expect_boot(0, "boot: done")
+    ends = noted_ends()
+    assert ends["api"] > first_ends["api"] and ends == first_ends | {"api": ends["api"]}, ends
+    say("the outputs' certificates are noted, and a renewal neither rolls nor hides the end of one that is in use")
+
     exporter_id = run("systemctl", "show", "--value", "--property=MainPID", "node-exporter").stdout.strip()
     assert is_active("node-exporter") and Path("/proc", exporter_id).stat().st_uid != 0
     if os.environ.get("WARDEN_NODE_EXPORTER"):
@@ -163,7 +181,9 @@ with scenario(launcher=ThisHost) as cloud:
     assert "is healthy" in run(etcdctl, f"--endpoints={root.outputs['etcd_address']}", "endpoint", "health").stdout
     assert "run it with sudo" in run(etcdctl, "get", key, user=1000, cwd="/", check=False).stdout
     assert not list(Path("/run").glob("etcdctl.*")), "a root certificate was left behind"
-    run("/usr/local/bin/etcd-warden", "status", "--wait", variables=host.environment)
+    run(etcdctl, "get", key, variables=host.environment)
+    assert noted_ends() == ends, "etcdctl's own certificate was noted"
+    warden("status", "--wait")
     identity = root.outputs["operator_cert"], root.outputs["operator_key"]
     assert root.read(key, identity=identity) == "the last write"
     say("etcdctl and etcd-warden work on the instance without flags")

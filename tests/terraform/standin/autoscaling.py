@@ -74,7 +74,7 @@ def describe_instance_refreshes(response):
 def create_with_hooks(response, create=AutoScalingResponse.create_auto_scaling_group):
     result = create(response)
     group = api.groups()[response._get_param("AutoScalingGroupName")]
-    group.outdated, group.refreshes = set(), []
+    group.outdated, group.refreshes, group.held = set(), [], False
     for hook in response._get_param("LifecycleHookSpecificationList", []):
         settings = hook["LifecycleTransition"], int(hook["HeartbeatTimeout"]), hook["DefaultResult"]
         group.autoscaling_backend.create_lifecycle_hook(hook["LifecycleHookName"], group.name, *settings)
@@ -82,7 +82,7 @@ def create_with_hooks(response, create=AutoScalingResponse.create_auto_scaling_g
 
 
 class Scaler:
-    """`launcher` has start(Launch) and stop(id)."""
+    """`launcher` has start(Launch) and stop(id). While a scenario sets `held` on a group, its instances stay."""
 
     def __init__(self, launcher):
         self.launcher = launcher
@@ -103,7 +103,8 @@ class Scaler:
             for group in api.groups().values():
                 for state in list(group.instance_states):
                     self.advance(group, state)
-                self.resize(group)
+                if not group.held:
+                    self.resize(group)
 
     def advance(self, group, state):
         if state.lifecycle_state.endswith(":Wait"):

@@ -64,6 +64,13 @@ run "users_text_stays_text_and_out_of_the_user_data" {
   }
 
   assert {
+    condition = { for line in regexall("(?m)^(.+) (.+)$", aws_s3_object.client_certificates.content) : jsondecode(base64decode(line[0])) => base64decode(line[1]) } == merge(
+      output.acl_users_certs, { etcd = output.clients_cert, root = output.operator_cert },
+    )
+    error_message = "Instances must get every certificate of the outputs to note, and no key."
+  }
+
+  assert {
     condition     = tls_private_key.jwt[0].ecdsa_curve == "P384" && tls_private_key.jwt[0].algorithm == "ECDSA"
     error_message = "The key must suit the sign method."
   }
