@@ -7,7 +7,7 @@ SEEDS ?= 10000000..10100000
 .SHELLFLAGS := -ec
 .ONESHELL:
 .SILENT:
-.PHONY: dev build package test test-slow test-versions test-package test-terraform test-deployment lint soak simulate bench
+.PHONY: dev build package test test-slow test-versions test-upgrade test-package test-terraform test-deployment lint soak simulate bench
 
 PROTOC = PROTOC=$$(scripts/setup protoc); export PROTOC
 # The tests' own binary spares a second build.
@@ -28,7 +28,7 @@ package:
 	scripts/package "$$binary" dist
 
 # These take longest. Apart, they keep `make test` under a quarter of an hour.
-SLOW = backup_lag:: clocks:: heavy_journal:: one_history:: hooks:: interruptions:: partitions:: soak:: upgrades:: tls:: with_auth::
+SLOW = backup_lag:: clocks:: heavy_journal:: one_history:: hooks:: interruptions:: kubernetes:: partitions:: peer_ca:: soak:: upgrades:: tls:: with_auth::
 
 # On etcd 3.6.
 test:
@@ -40,7 +40,13 @@ test-slow:
 
 # The life cycle, the replay and moving in, on the other versions of etcd. The cloud does not depend on them.
 test-versions:
-	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_static with_auth::a_majority replay:: survivors:: adoption::a_cluster eco::first_boot; done
+	for minor in 3.5 3.7; do scripts/test $$minor life_cycle::on_static with_auth::a_majority replay:: survivors:: whole_restore:: peer_ca::with_one_ca adoption::a_cluster eco::first_boot; done
+
+# A cluster of the last release, upgraded under load. It needs root, and that release in the git history.
+test-upgrade:
+	WARDEN_TEST_RELEASE=$$(scripts/build-release)
+	export WARDEN_TEST_RELEASE
+	scripts/test 3.6 release:: --show-output
 
 # The unit and both packages, under a real systemd.
 test-package:

@@ -21,11 +21,11 @@ asg:
   # Have the group replace an instance that stays broken.
   # replace-unhealthy: false
 
-# Without these, clients speak plain HTTP and peers do not verify each other; see docs/security.md.
-# tls:
-#   client-ca: {cert-file: /etc/etcd-warden/client-ca.crt, key-file: /etc/etcd-warden/client-ca.key}
-#   peer-ca: {cert-file: /etc/etcd-warden/peer-ca.crt, key-file: /etc/etcd-warden/peer-ca.key}
-#   cert-ttl: 72h
+# Each port demands a certificate from its own CA. docs/security.md says how to make the two.
+tls:
+  client-ca: {cert-file: /etc/etcd-warden/client-ca.crt, key-file: /etc/etcd-warden/client-ca.key}
+  peer-ca: {cert-file: /etc/etcd-warden/peer-ca.crt, key-file: /etc/etcd-warden/peer-ca.key}
+  # cert-ttl: 72h
 
 etcd:
   # May be a mount point. Leave room for three times the database: backups and restores work in here too.

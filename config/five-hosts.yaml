@@ -1,4 +1,5 @@
-# Five fixed hosts under DNS names, with plain HTTP on every port: only the network protects the data.
+# Five fixed hosts under DNS names, with plain HTTP on every port.
+# This cluster is OPEN: whoever reaches port 2379 or 2380 can read and change all data. Only the network protects it.
 
 name: orders
 
@@ -18,9 +19,10 @@ etcd:
   bind-address: 0.0.0.0
   # In hours.
   auto-compaction-retention: 1
+  client-transport-security: {auto-tls: false}
   peer-transport-security: {auto-tls: false}
 
 snapshot:
-  # A network file system that all five mount.
+  # A directory in a network file system that all five mount.
   provider: file
-  dir: /srv/etcd-backups
+  dir: /mnt/backups/orders

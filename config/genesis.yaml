@@ -21,6 +21,11 @@ asg:
   # Optional. It should succeed once no client names an auxiliary.
   auxiliary-gate: test -e /etc/etcd-warden/clients-have-moved
 
+# Each port demands a certificate from its own CA. `etcd-warden init` makes the two.
+tls:
+  client-ca: {cert-file: /etc/etcd-warden/client-ca.crt, key-file: /etc/etcd-warden/client-ca.key}
+  peer-ca: {cert-file: /etc/etcd-warden/peer-ca.crt, key-file: /etc/etcd-warden/peer-ca.key}
+
 etcd:
   data-dir: /var/lib/etcd/genesis
 

@@ -10,7 +10,8 @@ etcd:
   also-advertise: [etcd-client.orders.svc.cluster.local]
   auto-compaction-mode: periodic
   auto-compaction-retention: 5m
-  # member.crt names the Service and every pod, and is good for servers and clients.
+  # member.crt names the Service and every pod, and is good for servers and clients. Since the CA signs clients' too,
+  # the peer port takes only a certificate that names a pod. So give no client such a name.
   peer-transport-security: &mutual-tls
     cert-file: /etc/etcd-warden/tls/member.crt
     key-file: /etc/etcd-warden/tls/member.key

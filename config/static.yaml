@@ -17,6 +17,11 @@ asg:
       address: etcd-3.orders.example
       ports: {status: 2378, client: 2379, peer: 2380, metrics: 2381}
 
+# Each port demands a certificate from its own CA. `etcd-warden init` makes the two, and a shorter file than this.
+tls:
+  client-ca: {cert-file: /etc/etcd-warden/client-ca.crt, key-file: /etc/etcd-warden/client-ca.key}
+  peer-ca: {cert-file: /etc/etcd-warden/peer-ca.crt, key-file: /etc/etcd-warden/peer-ca.key}
+
 etcd:
   data-dir: /var/lib/etcd
   backend-quota: 2GiB
@@ -24,7 +29,7 @@ etcd:
   auto-compaction-retention: 1h
   # Any flag that etcd-warden does not set itself.
   extra-args: [--log-level=warn]
-  # With certificates of your own. To have them issued instead, see docs/security.md.
+  # To use certificates of your own, give these in place of `tls`.
   # client-transport-security:
   #   cert-file: /etc/etcd-warden/server.crt
   #   key-file: /etc/etcd-warden/server.key
@@ -39,8 +44,9 @@ etcd:
 snapshot:
   # The supervisors meet in this store, so all hosts must share it: a network file system with working locks.
   # The directory must exist. etcd-warden does not create it, since a missing mount would look like a first boot.
+  # For the same reason it lies below the mount point, which is /mnt/backups here.
   provider: file
-  dir: /srv/etcd-backups
+  dir: /mnt/backups/orders
   # Or any S3-compatible server that honours conditional writes:
   # provider: s3
   # bucket: orders-etcd

@@ -24,3 +24,36 @@ pub fn start(level: Level, format: Format) -> WorkerGuard {
     tracing_subscriber::registry().with(lines).with(ours).init();
     guard
 }
+
+/// etcd writes JSON that begins with the level. Any other line is from Go's runtime, and tells of a crash.
+fn level_of(line: &str) -> Level {
+    match line.strip_prefix(r#"{"level":""#).and_then(|rest| rest.split('"').next()) {
+        Some("debug") => Level::DEBUG,
+        Some("info") => Level::INFO,
+        Some("warn") => Level::WARN,
+        _ => Level::ERROR,
+    }
+}
+
+/// Logs a line of etcd's at the level that etcd gave it.
+pub fn forward_etcds(line: &str) {
+    match level_of(line) {
+        Level::DEBUG => tracing::debug!(target: "etcd", "etcd: {line}"),
+        Level::INFO => tracing::info!(target: "etcd", "etcd: {line}"),
+        Level::WARN => tracing::warn!(target: "etcd", "etcd: {line}"),
+        _ => tracing::error!(target: "etcd", "etcd: {line}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn etcds_lines_keep_their_level() {
+        let of = |level: &str| level_of(&format!(r#"{{"level":"{level}","msg":"an error"}}"#));
+        assert_eq!(["debug", "info", "warn"].map(of), [Level::DEBUG, Level::INFO, Level::WARN]);
+        assert_eq!(["error", "panic", "fatal"].map(of), [Level::ERROR; 3]);
+        assert_eq!(level_of("panic: freepages: failed to get all reachable pages"), Level::ERROR);
+    }
+}

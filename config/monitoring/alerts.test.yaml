@@ -80,6 +80,25 @@ tests:
               summary: The cluster was rebuilt from a backup within the last hour.
               runbook: docs/runbook.md#the-cluster-was-rebuilt
 
+  - name: WardenWritesLost
+    interval: 1m
+    input_series:
+      - {series: 'warden_recovery_loss{loss="possible",cluster="bad",instance="a"}', values: 1x150}
+      - {series: 'warden_recovery_loss{loss="certain",cluster="bad",instance="a"}', values: 0x150}
+      - {series: 'warden_generation_formed_timestamp_seconds{cluster="bad",instance="a"}', values: 7000x150}
+      - {series: 'warden_recovery_loss{loss="possible",cluster="exact",instance="a"}', values: 0x150}
+      - {series: 'warden_generation_formed_timestamp_seconds{cluster="exact",instance="a"}', values: 7000x150}
+      - {series: 'warden_recovery_loss{loss="certain",cluster="long-ago",instance="a"}', values: 1x150}
+      - {series: 'warden_generation_formed_timestamp_seconds{cluster="long-ago",instance="a"}', values: 60x150}
+    alert_rule_test:
+      - alertname: WardenWritesLost
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: bad, loss: possible}
+            exp_annotations:
+              summary: A recovery within the last hour has lost acknowledged writes, or cannot rule that out.
+              runbook: docs/runbook.md#a-recovery-lost-writes
+
   - name: WardenQuorumInOneZone
     interval: 1m
     input_series:
@@ -238,6 +257,23 @@ tests:
           - exp_labels: {severity: warning, cluster: bad, instance: a}
             exp_annotations:
               summary: A certificate is near its end, and has not been renewed.
+              runbook: docs/runbook.md#a-certificate-ends-soon
+
+  - name: WardenClientCertificateEnding
+    interval: 1m
+    input_series:
+      - {series: 'warden_certificate_expiry_timestamp_seconds{purpose="client",subject="CN=a",cluster="bad",instance="a"}', values: 50000x150}
+      - {series: 'warden_certificate_expiry_timestamp_seconds{purpose="client",subject="CN=b",cluster="bad",instance="a"}', values: 900000x150}
+      - {series: 'warden_certificate_renew_by_timestamp_seconds{purpose="client",cluster="bad",instance="a"}', values: 600x150}
+      - {series: 'warden_certificate_expiry_timestamp_seconds{purpose="client",subject="CN=a",cluster="renews-daily",instance="a"}', values: 86400x150}
+      - {series: 'warden_certificate_renew_by_timestamp_seconds{purpose="client",cluster="renews-daily",instance="a"}', values: 57600x150}
+    alert_rule_test:
+      - alertname: WardenClientCertificateEnding
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: bad, subject: CN=a}
+            exp_annotations:
+              summary: A client's certificate ends within a day, and the client will then be locked out.
               runbook: docs/runbook.md#a-certificate-ends-soon
 
   - name: WardenProblem

@@ -46,6 +46,16 @@ groups:
           summary: The cluster was rebuilt from a backup within the last hour.
           runbook: docs/runbook.md#the-cluster-was-rebuilt
 
+      - alert: WardenWritesLost
+        expr: |
+          max by (cluster, loss) (
+            warden_recovery_loss == 1 and on (cluster, instance) time() - warden_generation_formed_timestamp_seconds < 3600
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: A recovery within the last hour has lost acknowledged writes, or cannot rule that out.
+          runbook: docs/runbook.md#a-recovery-lost-writes
+
       - alert: WardenQuorumInOneZone
         expr: max by (cluster) (warden_quorum_in_one_zone) == 1
         for: 30m
@@ -135,6 +145,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A certificate is near its end, and has not been renewed.
+          runbook: docs/runbook.md#a-certificate-ends-soon
+
+      - alert: WardenClientCertificateEnding
+        expr: |
+          max by (cluster, subject) (warden_certificate_expiry_timestamp_seconds{purpose="client"}) < time() + 86400
+          and on (cluster) max by (cluster) (warden_certificate_renew_by_timestamp_seconds{purpose="client"}) < time()
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: A client's certificate ends within a day, and the client will then be locked out.
           runbook: docs/runbook.md#a-certificate-ends-soon
 
       - alert: WardenProblem

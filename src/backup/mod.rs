@@ -5,9 +5,9 @@ mod capture;
 mod drill;
 mod header;
 pub mod journal;
+pub mod keys;
 pub mod lineage;
 mod pipes;
-pub mod prefix;
 mod restore;
 mod salvage;
 mod snapshot;
@@ -16,7 +16,7 @@ use std::io;
 
 pub use capture::{Captured, capture};
 pub use drill::Drill;
-pub use restore::{Builder, export, verify};
+pub use restore::{Builder, Edits, assemble, export, read_users, verify};
 pub use salvage::{check_data, salvage};
 pub use snapshot::{Diverged, Uploader, check_file};
 

@@ -9,11 +9,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::journal::{ANY_REVISION, Replayed};
 use super::snapshot::facts_of;
-use super::{Damaged, archive, journal};
+use super::{Damaged, archive, blame_the_file, journal};
 use crate::cluster::{Backup, Generation, OwnData, Seat, SnapshotName};
 use crate::config::{Acl, CLIENT_SECTION};
 use crate::durable::{CarefulFile, blocking, create_dir, require_room};
-use crate::etcd::{Client, NoPasswordUsers, PrivateEtcd, Programs, Startup, declare_users};
+use crate::etcd::{
+    Client, NoPasswordUsers, PrivateEtcd, Programs, Startup, UserTables, declare_users, renumber_leases,
+};
 use crate::plan::access::Access;
 use crate::store::Ledger;
 
@@ -46,7 +48,7 @@ pub async fn export(ledger: &Ledger, backup: &Backup, output: &Path) -> Result<b
 }
 
 /// The backup's database, in `scratch`. On a small disk, it may be compacted as far as `may_compact_to`.
-pub(super) async fn assemble(
+pub async fn assemble(
     ledger: &Ledger,
     backup: &Backup,
     scratch: &Path,
@@ -57,11 +59,36 @@ pub(super) async fn assemble(
     journal::replay(ledger, backup, &database, may_compact_to).await.map(|replayed| (database, replayed))
 }
 
+/// The users and roles of a snapshot, which passes through `scratch`.
+pub async fn read_users(ledger: &Ledger, snapshot: &SnapshotName, scratch: &Path) -> Result<UserTables> {
+    let (database, _) = assemble(ledger, &snapshot.clone().into(), scratch, ANY_REVISION).await?;
+    let path = database.clone();
+    let users = blocking(move || UserTables::read(&path)).await.map_err(blame_the_file);
+    tokio::fs::remove_file(database).await?;
+    users.with_context(|| format!("cannot take the users from the snapshot {snapshot}"))
+}
+
+/// How a new generation is to differ from its backup.
+pub struct Edits {
+    pub ends_leases: bool,
+    /// These take the place of the backup's.
+    pub users: Option<UserTables>,
+}
+
+impl Edits {
+    async fn apply(self, database: PathBuf) -> Result<()> {
+        let apply = move || {
+            self.users.map_or(Ok(()), |users| users.write_into(&database))?;
+            if self.ends_leases { renumber_leases(&database) } else { Ok(()) }
+        };
+        blocking(apply).await.map_err(blame_the_file)
+    }
+}
+
 /// What a restored member has of the backup's history.
-#[derive(Clone, Copy)]
 pub(super) enum History {
-    /// None: it starts at this later revision, compacted.
-    BeginsAt(i64),
+    /// None: it starts at this later revision, compacted, and with these edits.
+    BeginsAt(i64, Edits),
     /// At least that from this revision on.
     KeptFrom(i64),
 }
@@ -75,11 +102,16 @@ pub(super) async fn restore(
     data_dir: &Path,
 ) -> Result<Replayed> {
     let (started, scratch) = (Instant::now(), data_dir.parent().unwrap_or(data_dir));
-    let (first_revision, may_compact_to) = match history {
-        History::BeginsAt(first) => (Some(first), ANY_REVISION),
-        History::KeptFrom(revision) => (None, revision),
+    let (first_revision, edits, may_compact_to) = match history {
+        History::BeginsAt(first, edits) => (Some(first), Some(edits), ANY_REVISION),
+        History::KeptFrom(revision) => (None, None, revision),
     };
-    let (database, replayed) = assemble(ledger, backup, scratch, may_compact_to).await?;
+    let (database, mut replayed) = assemble(ledger, backup, scratch, may_compact_to).await?;
+    if let Some(edits) = edits {
+        // Users from later on come with a later word on the auth switch.
+        replayed.auth_was_on &= edits.users.as_ref().is_none_or(|users| users.revision <= backup.revision());
+        edits.apply(database.clone()).await.with_context(|| format!("cannot use the snapshot {}", backup.snapshot))?;
+    }
     require_room(scratch, database.metadata()?.len() + NEW_LOG_SIZE)?;
     let facts = facts_of(&database).await.with_context(|| format!("cannot use the snapshot {}", backup.snapshot))?;
     let last_key_revision = facts.last_key_revision;
@@ -115,11 +147,11 @@ pub struct Builder<'a> {
 
 impl Builder<'_> {
     /// Builds a one-member data directory in scratch space, and proves that etcd serves it at the first revision.
-    pub async fn build(&self, source: Option<(&Ledger, &Backup)>) -> Result<(PathBuf, OwnData)> {
+    pub async fn build(&self, source: Option<(&Ledger, &Backup)>, edits: Edits) -> Result<(PathBuf, OwnData)> {
         let data_dir = self.scratch.join("founder");
         let replayed = match source {
             Some(source) => {
-                let history = History::BeginsAt(self.first_revision);
+                let history = History::BeginsAt(self.first_revision, edits);
                 restore(self.programs, source, (self.founder, self.generation), history, &data_dir).await?
             }
             None => create_dir(&data_dir, 0o700).map(|()| Replayed::default())?,

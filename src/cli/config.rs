@@ -15,6 +15,9 @@ pub enum Command {
 
 pub fn run(Command::Check(file): Command) -> Result<()> {
     let config = file.load()?;
+    if !is_an_operators(&config) {
+        file.check_protection(&config)?;
+    }
     // Only a warning: the file may be meant for another host than this one.
     let unfit = check_on_this_host(&config).err().map(|error| format!("{error:#}"));
     for warning in config.warnings.iter().cloned().chain(unfit) {
@@ -23,10 +26,14 @@ pub fn run(Command::Check(file): Command) -> Result<()> {
     show(serde_yaml::to_string(&config)?.trim_end())
 }
 
-fn check_on_this_host(config: &Config) -> Result<()> {
+/// It has a certificate to call with and none to serve with, so it runs no member.
+fn is_an_operators(config: &Config) -> bool {
     let transport = &config.etcd.client_transport_security;
-    if transport.certificate.is_none() && transport.client_certificate().is_some() {
-        // An operator's file, which runs no member.
+    transport.certificate.is_none() && transport.client_certificate().is_some()
+}
+
+fn check_on_this_host(config: &Config) -> Result<()> {
+    if is_an_operators(config) {
         return Caller::load(config).map(drop);
     }
     let address = match &config.asg {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::ConfigFile;
 use super::operator::Deployment;
-use super::output::{show, show_json, table, time};
+use super::output::{key, show, show_json, table, time};
 use crate::cluster::Event;
 
 #[derive(clap::Args)]
@@ -38,7 +38,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     if arguments.json {
         return show_json(&entries.collect::<Vec<_>>());
     }
-    let rows =
-        entries.map(|Entry { generation, event, .. }| [time(event.time), generation.to_string(), event.by, event.text]);
+    let rows = entries.map(|Entry { generation, event: Event { time: at, by, text, reason, .. }, .. }| {
+        let reason = reason.map(|reason| format!(" (reason: {})", key(reason.as_bytes()))).unwrap_or_default();
+        [time(at), generation.to_string(), key(by.as_bytes()), text + &reason]
+    });
     show(table(["TIME", "GENERATION", "BY", "EVENT"], rows))
 }

@@ -85,15 +85,19 @@ pub async fn run(Command::Log(arguments): Command) -> Result<()> {
     let deployment = Deployment::open(&arguments.file)?;
     let (view, _) = deployment.ledger.view().await?;
     let timeline = Progress::quietly("listing the journal", point::whole_timeline(&deployment, &view)).await?;
+    let mut last_gap = None;
     for pair in timeline.spans().windows(2).filter(|pair| pair[0].generation == pair[1].generation) {
         let (from, to) = (pair[0].to, pair[1].from);
-        let has_journal = timeline
-            .segments
-            .get(&pair[0].generation)
-            .and_then(|it| it.first())
-            .is_some_and(|it| it.first <= from.revision + 1);
-        if has_journal && arguments.since.is_none_or(|since| since <= to.time) {
+        let has_journal = timeline.segments.get(&pair[0].generation).and_then(|it| it.first()).is_some_and(|first| {
+            // Before the first segment, the journal has expired, unless the gap is younger than the ttl.
+            first.first <= from.revision + 1
+                || Timestamp::now().duration_since(from.time).unsigned_abs() < deployment.config.snapshot.ttl
+        });
+        let is_asked_for = arguments.since.is_none_or(|since| since <= to.time)
+            && arguments.until.is_none_or(|until| from.time <= until);
+        if has_journal && is_asked_for {
             note(format_args!("warning: the journal lacks changes between {from} and {to}"));
+            last_gap = Some(from.revision);
         }
     }
     // Newest first, so that a recent mistake is found without reading a whole day.
@@ -132,6 +136,17 @@ pub async fn run(Command::Log(arguments): Command) -> Result<()> {
     let left_out = found.len().saturating_sub(arguments.limit);
     let changes: Vec<Change> = found.into_values().skip(left_out).flatten().collect();
     print(&changes, arguments.json)?;
+    let last_deletion = changes.iter().rfind(|it| it.change == "deleted").map(|it| it.revision - 1);
+    // A deletion too large for the journal is a gap, and then the last one that is listed is the wrong one to undo.
+    match last_gap.max(last_deletion).filter(|_| !arguments.json) {
+        Some(before) if Some(before) == last_gap => note(format_args!(
+            "To undo a deletion in the last gap: etcd-warden restore --prefix PREFIX --revision {before}"
+        )),
+        Some(before) => {
+            note(format_args!("To undo the last deletion: etcd-warden restore --prefix PREFIX --revision {before}"))
+        }
+        None => {}
+    }
     if left_out > 0 {
         note("Older changes are left out; see --limit, --until and --deleted.");
     }
@@ -146,10 +161,5 @@ fn print(changes: &[Change], json: bool) -> Result<()> {
     let rows = changes
         .iter()
         .map(|it| [format!("{:.3}", it.time), it.revision.to_string(), it.change.to_owned(), it.key.clone()]);
-    show(table(["TIME", "REVISION", "CHANGE", "KEY"], rows))?;
-    if let Some(last) = changes.iter().rfind(|it| it.change == "deleted") {
-        let before = last.revision - 1;
-        note(format_args!("To undo the last deletion: etcd-warden restore --prefix PREFIX --revision {before}"));
-    }
-    Ok(())
+    show(table(["TIME", "REVISION", "CHANGE", "KEY"], rows))
 }

@@ -44,7 +44,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     };
     let (_, record) = deployment.own_record().await?;
     if arguments.cancel {
-        deployment.change(&record, |operator, record| operator.readmit(record, &name)).await?;
+        deployment
+            .change(&record, &arguments.confirmation.reason, |operator, record| operator.readmit(record, &name))
+            .await?;
         return show(format_args!("{name} may join again."));
     }
 
@@ -69,7 +71,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     if !arguments.confirmation.agreed(&plan, &record).await? {
         return Ok(());
     }
-    deployment.change(&record, |operator, record| operator.dismiss(record, &name)).await?;
+    deployment
+        .change(&record, &arguments.confirmation.reason, |operator, record| operator.dismiss(record, &name))
+        .await?;
 
     let (deadline, mut progress) = (Instant::now() + arguments.timeout, Progress::default());
     loop {

@@ -6,6 +6,7 @@ mod dev;
 mod doctor;
 mod eco;
 mod history;
+mod init;
 mod journal;
 mod leave;
 mod operator;
@@ -15,7 +16,8 @@ mod point;
 mod recover;
 mod reference;
 mod restore;
-mod restore_prefix;
+mod restore_keys;
+mod restore_plan;
 mod run;
 mod snapshot;
 mod status;
@@ -23,7 +25,7 @@ mod status;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 
 use crate::config::{Config, Mistake};
@@ -51,6 +53,8 @@ struct Cli {
 enum Command {
     /// Supervise this node's etcd
     Run(ConfigFile),
+    /// Write a safe configuration for fixed hosts, with two CAs and a first client certificate
+    Init(init::Arguments),
     /// Run a supervised cluster on this machine, with a file store
     Dev(dev::Arguments),
     /// Show the members, the backups, and what anyone waits for
@@ -66,14 +70,14 @@ enum Command {
     /// Look into the journal of all writes
     #[command(subcommand)]
     Journal(journal::Command),
-    /// Roll the whole cluster, or one prefix, back to a moment or a snapshot
+    /// Roll the whole cluster, or some keys, back to a moment or a snapshot
     Restore(restore::Arguments),
     /// Declare hosts gone for good, or release a manual recovery
     Recover(recover::Arguments),
     /// Stop all membership changes, recovery, upkeep and expiry; etcd and its snapshots go on
-    Pause(ConfigFile),
+    Pause(pause::Arguments),
     /// End a pause
-    Resume(ConfigFile),
+    Resume(pause::Arguments),
     /// Take a member out of the cluster, and keep it out
     Leave(leave::Arguments),
     /// Show formations, membership changes, recoveries and operators' requests
@@ -102,6 +106,11 @@ impl ConfigFile {
     fn load(&self) -> Result<Config> {
         Config::load(&self.path).map_err(wrong_call)
     }
+
+    /// For a file that a member is to run with.
+    fn check_protection(&self, config: &Config) -> Result<()> {
+        config.require_stated_protection().with_context(|| self.path.display().to_string()).map_err(wrong_call)
+    }
 }
 
 fn wrong_call(error: anyhow::Error) -> anyhow::Error {
@@ -112,8 +121,10 @@ fn wrong_call(error: anyhow::Error) -> anyhow::Error {
 async fn interruptibly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut signals = crate::supervisor::Signals::install()?;
     tokio::select! {
-    result = work => result,
-    _ = signals.next_is_stop() => Err(anyhow::anyhow!("interrupted")),
+        // Work that listens for the signal itself has the first word.
+        biased;
+        result = work => result,
+        _ = signals.next_is_stop() => Err(anyhow::anyhow!("interrupted")),
     }
 }
 
@@ -140,6 +151,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Run(file) => run::run(&file).await,
+        Command::Init(arguments) => init::run(&arguments),
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Status(arguments) => status::run(arguments).await,
         Command::Doctor(arguments) => doctor::run(arguments).await,
@@ -148,11 +160,11 @@ async fn dispatch(command: Command) -> Result<()> {
         Command::Journal(command) => journal::run(command).await,
         Command::Restore(arguments) => restore::run(arguments).await,
         Command::Recover(arguments) => recover::run(arguments).await,
-        Command::Pause(file) => pause::run(&file, true).await,
-        Command::Resume(file) => pause::run(&file, false).await,
+        Command::Pause(arguments) => pause::run(&arguments, true).await,
+        Command::Resume(arguments) => pause::run(&arguments, false).await,
         Command::Leave(arguments) => leave::run(arguments).await,
         Command::History(arguments) => history::run(arguments).await,
-        Command::Cert(command) => cert::run(command),
+        Command::Cert(command) => cert::run(command).await,
         Command::Completions { shell } => reference::completions(shell),
         Command::Manual { output } => reference::manual(&output),
     }

@@ -12,7 +12,7 @@ use crate::cluster::{Endpoint, Record, Report, Scope};
 use crate::config::{Config, Provider};
 use crate::discovery;
 use crate::durable::blocking;
-use crate::etcd::Dialer;
+use crate::etcd::{Client, Dialer};
 use crate::pki::Caller;
 use crate::plan::{StoreView, operator::Operator};
 use crate::store::{Ledger, Written};
@@ -20,7 +20,20 @@ use crate::supervisor::{Answers, ask_members};
 
 pub const POLL: Duration = Duration::from_millis(500);
 const SWAP_ATTEMPTS: usize = 20;
+const LONGEST_REASON: usize = 500;
 const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args, Default)]
+pub struct Reason {
+    /// Why you do this. `history` shows it
+    #[arg(long = "reason", value_name = "TEXT", value_parser = parse_reason)]
+    text: Option<String>,
+}
+
+fn parse_reason(text: &str) -> Result<String, String> {
+    let is_fit = (1..=LONGEST_REASON).contains(&text.trim().chars().count());
+    is_fit.then(|| text.trim().to_owned()).ok_or_else(|| format!("a reason has 1 to {LONGEST_REASON} characters"))
+}
 
 #[derive(clap::Args)]
 pub struct Confirmation {
@@ -30,6 +43,8 @@ pub struct Confirmation {
     /// Do not ask for the deployment's name
     #[arg(long)]
     yes: bool,
+    #[command(flatten)]
+    pub reason: Reason,
 }
 
 impl Confirmation {
@@ -81,16 +96,30 @@ impl Deployment {
         )
     }
 
-    /// The store's contents and its record, which must be of the deployment that the configuration describes.
-    pub async fn own_record(&self) -> Result<(StoreView, Record)> {
+    /// The store's contents and its record, which must have the configuration's name. That is enough for a command
+    /// that changes nothing, since its file may list members only to be valid.
+    pub async fn named_record(&self) -> Result<(StoreView, Record)> {
         let (view, _) = self.ledger.view().await?;
         let record = self.usable(&view)?.clone();
+        ensure!(
+            self.config.name.as_ref().is_none_or(|name| *name == record.scope.name),
+            "{} belongs to another deployment, {}; correct `name` or `snapshot` in the configuration",
+            self.ledger.store,
+            record.scope
+        );
+        Ok((view, record))
+    }
+
+    /// The same, for a command that changes the cluster: the configuration must also describe its group or its hosts.
+    pub async fn own_record(&self) -> Result<(StoreView, Record)> {
+        let (view, record) = self.named_record().await?;
         // On AWS, a host without etcd's directory is an operator's, and its own group says nothing.
         let has_scope = !matches!(self.config.asg, Provider::Aws(_)) || self.config.etcd.data_dir.exists();
         let elsewhere = has_scope && self.other_scope(&record).await.is_some();
         ensure!(
-            !elsewhere && self.config.name.as_ref().is_none_or(|name| *name == record.scope.name),
-            "{} belongs to another deployment, {}; correct the configuration, or run `etcd-warden recover --take-over`",
+            !elsewhere,
+            "{} belongs to another deployment, {}, with other members than the configuration's; correct `asg` or `snapshot`, \
+             or to move it for good, see `etcd-warden recover --take-over`",
             self.ledger.store,
             record.scope
         );
@@ -119,6 +148,12 @@ impl Deployment {
         (!record.admits(&scope, listed.into_iter())).then_some(scope)
     }
 
+    /// The clients' certificates that end soon, or why that cannot be told.
+    pub async fn client_certificate_problems(&self) -> Vec<String> {
+        let noted = self.ledger.client_certificates().await;
+        noted.map_or_else(|error| vec![format!("{error:#}")], |noted| noted.problems(Timestamp::now()))
+    }
+
     /// Not made before it is needed: a laptop that has only the store lacks the certificates.
     pub fn dialer(&self) -> Result<&Dialer> {
         if let Some(dialer) = self.dialer.get() {
@@ -135,10 +170,19 @@ impl Deployment {
         Ok(answers)
     }
 
+    pub async fn member_with_a_quorum(&self, record: &Record) -> Result<Option<Client>> {
+        let answers = self.ask_members(record).await?;
+        match answers.quorum.and_then(|list| record.cluster.as_ref()?.member(list.from)) {
+            Some(member) => self.dialer()?.client(&member.seat.endpoint).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
     /// Swaps the record, and tries again when a supervisor was first. `planned` is the one that the operator saw.
     pub async fn change(
         &self,
         planned: &Record,
+        reason: &Reason,
         change: impl Fn(&Operator, &Record) -> Result<Record, String>,
     ) -> Result<Record> {
         for _ in 0..SWAP_ATTEMPTS {
@@ -151,7 +195,8 @@ impl Deployment {
                 (record.deployment, record.generation()) == (planned.deployment, planned.generation()),
                 "nothing has changed: the cluster has been rebuilt meanwhile; run the command again"
             );
-            let next = change(&operator(), record).map_err(anyhow::Error::msg)?;
+            let next =
+                change(&Operator { reason: reason.text.clone(), ..operator() }, record).map_err(anyhow::Error::msg)?;
             if self.ledger.swap(&next, &version).await? == Written::Yes {
                 return Ok(next);
             }
@@ -163,7 +208,7 @@ impl Deployment {
 pub fn operator() -> Operator {
     let user = ["SUDO_USER", "USER"].into_iter().find_map(|variable| std::env::var(variable).ok());
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    Operator { name: format!("{}@{host}", user.as_deref().unwrap_or("operator")), time: Timestamp::now() }
+    Operator { name: format!("{}@{host}", user.as_deref().unwrap_or("operator")), time: Timestamp::now(), reason: None }
 }
 
 /// What the members last said in the store, as one line for a command that waits.

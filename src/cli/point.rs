@@ -16,7 +16,7 @@ use crate::plan::timeline::{Found, Misdated, Moment, Outside, Point, Rest, Timel
 
 /// How long a point that the cluster has passed is given to reach the store.
 const JOURNAL_PATIENCE: Duration = Duration::from_secs(5);
-/// A time this far from both ends of a stretch that the journal did not watch is refused.
+/// A time that lies this far into a stretch which the journal did not watch is refused.
 const BLIND_FOR: SignedDuration = SignedDuration::from_secs(10);
 const MEMBERS_PATIENCE: Duration = Duration::from_secs(3);
 const CHOOSE_A_REVISION: &str = "choose a --revision from `etcd-warden journal log`";
@@ -141,9 +141,9 @@ pub async fn with_backup<T>(
         let found =
             timeline.find(point).map_err(|outside| damage.take().unwrap_or_else(|| refusal(point, &outside)))?;
         let is_unconfirmed = timeline.rests.get(&found.snapshot.generation).is_some_and(|rest| rest.revision.is_none());
-        if is_unconfirmed && found.straddling.is_none() && matches!(point, Point::Time(_)) {
-            let last = found.moment;
-            note(format_args!("warning: no member answers to confirm that {last} was the last before {point}"));
+        if let (Point::Time(time), true) = (point, is_unconfirmed && found.straddling.is_none()) {
+            let doubt = format!("no member answers to confirm that {} was the last before {point}", found.moment);
+            accept_doubt(&doubt, found.moment, time)?;
         }
         let backup = narrow(deployment, &timeline, found, point).await?;
         match read(&backup).await {
@@ -205,19 +205,26 @@ async fn narrow(deployment: &Deployment, timeline: &Timeline, found: Found<'_>, 
                 last = moment;
                 continue;
             }
-            let doubt = format!(
-                "{moment} reached the journal late, so it and others may have been written at any time since {last}"
-            );
-            let is_blind = time.duration_since(last.time).min(moment.time.duration_since(time)) > BLIND_FOR;
-            if next.late && is_blind {
-                return Err(wrong_call(anyhow!("{point} cannot be told apart: {doubt}; {CHOOSE_A_REVISION}")));
-            } else if next.late {
-                note(format_args!("warning: {doubt}"));
+            if next.late {
+                let doubt = format!(
+                    "{moment} reached the journal late, so it and others may have been written at any time since {last}"
+                );
+                accept_doubt(&doubt, last, time)?;
             }
             break;
         }
     }
     Ok(Backup::new(found.snapshot.clone(), last.revision))
+}
+
+/// The journal cannot tell what was written between `last` and `time`. Taking `last` for it may undo all of that.
+fn accept_doubt(doubt: &str, last: Moment, time: Timestamp) -> Result<()> {
+    if time.duration_since(last.time) > BLIND_FOR {
+        let point = Point::Time(time);
+        return Err(wrong_call(anyhow!("{point} cannot be told apart: {doubt}; {CHOOSE_A_REVISION}")));
+    }
+    note(format_args!("warning: {doubt}"));
+    Ok(())
 }
 
 fn refusal(point: Point, Outside { before, after }: &Outside) -> anyhow::Error {
@@ -233,6 +240,14 @@ fn refusal(point: Point, Outside { before, after }: &Outside) -> anyhow::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_far_into_what_the_journal_did_not_watch_is_refused() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let last = Moment { revision: 7, time: at(100) };
+        assert!(accept_doubt("it was blind", last, at(110)).is_ok());
+        assert!(accept_doubt("it was blind", last, at(111)).unwrap_err().to_string().contains("choose a --revision"));
+    }
 
     #[test]
     fn a_time_has_a_zone_or_is_relative() {

@@ -20,6 +20,9 @@ pub struct Arguments {
     /// Move the deployment to the group or the hosts that this configuration describes. On AWS, run it on a new node
     #[arg(long)]
     take_over: bool,
+    /// Let the holders of leases go on, even if writes are lost
+    #[arg(long)]
+    keep_leases: bool,
     #[command(flatten)]
     confirmation: Confirmation,
     /// How long to wait for the cluster to serve
@@ -39,9 +42,14 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         (deployment.own_record().await?.0, None)
     };
     let record = deployment.usable(&view)?;
-    let who_answers = async || deployment.ask_members(record).await.map(|answers| answers.probes.into_keys().collect());
+    let who_answers = async || {
+        // A member that refuses our certificate is as alive as one that takes it.
+        let answers = deployment.ask_members(record).await?;
+        anyhow::Ok(answers.probes.into_keys().chain(answers.refusing).collect())
+    };
     let answering = who_answers().await?;
-    let command = Recover { gone: &arguments.gone, answering: &answering, move_to };
+    let command =
+        Recover { gone: &arguments.gone, answering: &answering, move_to, keeps_leases: arguments.keep_leases };
     let planned = operator().recover(record, &command).map_err(anyhow::Error::msg)?;
     if !arguments.confirmation.agreed(&describe(&view, &planned, &command), record).await? {
         return Ok(());
@@ -57,7 +65,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             .map(|member| member.id)
             .collect::<Vec<_>>()
     };
-    let changed = deployment.change(record, |operator, current| {
+    let changed = deployment.change(record, &arguments.confirmation.reason, |operator, current| {
         let next = operator.recover(current, &command)?;
         let as_planned = named(current) == named(record) && next.recovery_released == planned.recovery_released;
         as_planned
@@ -124,5 +132,8 @@ fn describe(view: &StoreView, planned: &Record, command: &Recover) -> Vec<String
     });
     plan.push("  the journal, for as far as it leads on from those".to_owned());
     plan.push("Lost: any write that none of these holds.".to_owned());
+    plan.extend((!command.keeps_leases).then(|| {
+        "Unless that is known to be none, every lease ends for its holder; --keep-leases lets holders go on.".to_owned()
+    }));
     plan
 }

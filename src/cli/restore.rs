@@ -5,20 +5,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 
-use super::operator::{Confirmation, Deployment, POLL, operator, parse_duration, successor, what_nodes_say};
-use super::output::{Progress, note, show, time};
+use super::operator::{Confirmation, Deployment, POLL, Reason, operator, parse_duration, successor, what_nodes_say};
+use super::output::{Progress, note, show};
 use super::point::{self, PointArguments};
-use super::restore_prefix::{self, Wanted};
-use super::{ConfigFile, interruptibly, snapshot, wrong_call};
+use super::restore_keys::{KeyWriter, verify_file};
+use super::{ConfigFile, interruptibly, restore_plan, snapshot};
 use crate::backup::{self, Uploader};
 use crate::cluster::{Backup, Generation, Id, Phase, Record, RestoreRequest, SnapshotName};
 use crate::plan::StoreView;
+use crate::plan::keys::{Permits, Revisions, Selector};
+use crate::plan::timeline::Point;
 
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("source").required(true).args(["snapshot", "snapshot_file", "revision", "time", "cancel"])))]
+#[command(group(clap::ArgGroup::new("source").required(true).args(["snapshot", "snapshot_file", "revision", "time", "undo", "cancel"])))]
+#[command(group(clap::ArgGroup::new("selection").multiple(true).args(["prefix", "key"]).conflicts_with_all(["undo", "cancel"])))]
 pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
@@ -30,12 +33,27 @@ pub struct Arguments {
     snapshot_file: Option<PathBuf>,
     #[command(flatten)]
     point: PointArguments,
-    /// Stop nothing: write only the keys that start with this back into the running cluster
-    #[arg(long, conflicts_with_all = ["snapshot_file", "cancel"])]
-    prefix: Option<OsString>,
+    /// Stop nothing: bring back only the deleted keys that start with this. May be repeated
+    #[arg(long)]
+    prefix: Vec<OsString>,
+    /// The same for exactly this key. May be repeated
+    #[arg(long)]
+    key: Vec<OsString>,
+    /// With --prefix or --key, also revert the keys that were changed since
+    #[arg(long, requires = "selection")]
+    overwrite: bool,
     /// With --prefix, also delete the keys that were created since
-    #[arg(long, requires = "prefix")]
+    #[arg(long, requires = "selection")]
     prune: bool,
+    /// Stop nothing: take back what these revisions wrote, such as 4720-4722,4725
+    #[arg(long, value_name = "REVISIONS")]
+    undo: Option<Revisions>,
+    /// Let the holders of the backup's leases go on as if nothing had happened
+    #[arg(long, conflicts_with_all = ["selection", "undo", "cancel"])]
+    keep_leases: bool,
+    /// Restore the backup's users and roles too, instead of keeping today's
+    #[arg(long, conflicts_with_all = ["selection", "undo", "cancel"])]
+    with_users: bool,
     /// Withdraw a request for which nothing has stopped yet
     #[arg(long, conflicts_with = "dry_run")]
     cancel: bool,
@@ -46,102 +64,95 @@ pub struct Arguments {
     timeout: Duration,
 }
 
+pub enum Wanted<'a> {
+    Point(Point),
+    Snapshot(Backup),
+    File(&'a Path),
+}
+
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let deployment = Deployment::open(&arguments.config)?;
+    let (deployment, confirmation) = (Deployment::open(&arguments.config)?, &arguments.confirmation);
     let (view, record) = deployment.own_record().await?;
-    let named = match &arguments.snapshot {
-        Some(name) => Some(snapshot::find(&deployment, &view.catalog, name).await?),
-        None => None,
-    };
-    let wanted = named.map(|name| Wanted::Snapshot(name.into())).or(arguments.point.point().map(Wanted::Point));
-    let verify = async |backup: &Backup| {
-        Progress::during("verifying the backup", backup::verify(&deployment.ledger, backup)).await
-    };
-    let source = match (wanted, &arguments.prefix, &arguments.snapshot_file) {
-        (Some(wanted), Some(prefix), _) => {
-            let (prefix, prune, confirmation) = (prefix.as_bytes(), arguments.prune, &arguments.confirmation);
-            let request = restore_prefix::Request { prefix, wanted, prune, confirmation };
-            return interruptibly(restore_prefix::run(&deployment, &record, request)).await;
-        }
-        (Some(Wanted::Snapshot(backup)), ..) => verify(&backup).await.map(|()| backup)?,
-        (Some(Wanted::Point(point)), ..) => point::with_backup(&deployment, point, verify).await?.0,
-        (None, _, Some(path)) => check_file(path).await.map_err(wrong_call)?.into(),
-        (None, _, None) => {
-            deployment.change(&record, |operator, record| operator.cancel_restore(record)).await?;
+    if let Some(revisions) = arguments.undo {
+        return interruptibly(KeyWriter::open(&deployment, &record, confirmation).await?.undo(revisions)).await;
+    }
+    let wanted = match (&arguments.snapshot, arguments.point.point(), &arguments.snapshot_file) {
+        (Some(name), ..) => Wanted::Snapshot(snapshot::find(&deployment, &view.catalog, name).await?.into()),
+        (_, Some(point), _) => Wanted::Point(point),
+        (.., Some(path)) => Wanted::File(path),
+        (None, None, None) => {
+            deployment
+                .change(&record, &confirmation.reason, |operator, record| operator.cancel_restore(record))
+                .await?;
             return show("The restore is cancelled.");
         }
     };
-    let request = |backup| {
-        let expires = Timestamp::now().checked_add(SignedDuration::try_from(arguments.timeout)?)?;
-        anyhow::Ok(RestoreRequest { id: Id(fastrand::u64(..)), backup, expires, by: None })
+    let prefixes = arguments.prefix.iter().map(|prefix| Selector::Prefix(prefix.as_bytes().to_vec()));
+    let selectors: Vec<_> =
+        prefixes.chain(arguments.key.iter().map(|key| Selector::Key(key.as_bytes().to_vec()))).collect();
+    if selectors.is_empty() {
+        return restore_all(&deployment, &record, wanted, &arguments).await;
+    }
+    let permits = Permits { overwrite: arguments.overwrite, prune: arguments.prune };
+    let writer = KeyWriter::open(&deployment, &record, confirmation).await?;
+    interruptibly(writer.restore(selectors, wanted, permits)).await
+}
+
+async fn restore_all(
+    deployment: &Deployment,
+    record: &Record,
+    wanted: Wanted<'_>,
+    arguments: &Arguments,
+) -> Result<()> {
+    let (file, confirmation) = (arguments.snapshot_file.as_deref(), &arguments.confirmation);
+    let verify = async |backup: &Backup| {
+        Progress::during("verifying the backup", backup::verify(&deployment.ledger, backup)).await
     };
-    operator().request_restore(&record, request(source.clone())?).map_err(anyhow::Error::msg)?;
-    let plan = describe(&deployment, &record, &source, arguments.snapshot_file.as_deref()).await;
-    if !arguments.confirmation.agreed(&plan, &record).await? {
+    let mut source = match wanted {
+        Wanted::Snapshot(backup) => verify(&backup).await.map(|()| backup)?,
+        Wanted::Point(point) => point::with_backup(deployment, point, verify).await?.0,
+        Wanted::File(path) => {
+            let generation = Generation { number: Generation::IMPORTED, id: Id(fastrand::u64(1..)) };
+            SnapshotName::new(generation, verify_file(path).await?, Timestamp::now(), SnapshotName::FROM_A_FILE).into()
+        }
+    };
+    let request = |backup: Backup| {
+        anyhow::Ok(RestoreRequest {
+            id: Id(fastrand::u64(..)),
+            expires: Timestamp::now().checked_add(SignedDuration::try_from(arguments.timeout)?)?,
+            by: None,
+            ends_leases: !arguments.keep_leases,
+            keeps_users: !arguments.with_users && !backup.snapshot.is_foreign(),
+            backup,
+        })
+    };
+    let trial = request(source.clone())?;
+    operator().request_restore(record, trial.clone()).map_err(anyhow::Error::msg)?;
+    let prepare = async {
+        let plan = restore_plan::describe(deployment, record, &trial, file).await;
+        let is_agreed = confirmation.agreed(&plan, record).await?;
+        if let Some(path) = file.filter(|_| is_agreed) {
+            let SnapshotName { generation, node, .. } = &source.snapshot;
+            let uploader = Uploader { ledger: &deployment.ledger, generation: *generation, node };
+            source = Progress::during("uploading the file", uploader.file(path)).await?.into();
+        }
+        Ok(is_agreed)
+    };
+    if !interruptibly(prepare).await? {
         return Ok(());
     }
 
-    let source = match &arguments.snapshot_file {
-        Some(path) => {
-            let uploader = Uploader {
-                ledger: &deployment.ledger,
-                generation: source.snapshot.generation,
-                node: &source.snapshot.node,
-            };
-            Progress::during("uploading the file", uploader.file(path)).await?.into()
-        }
-        None => source,
-    };
-    let request = request(source)?;
-    let mut interrupt = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
-    deployment.change(&record, |operator, record| operator.request_restore(record, request.clone())).await?;
+    let (request, mut signals) = (request(source)?, crate::supervisor::Signals::install()?);
+    deployment.change(record, &confirmation.reason, |by, record| by.request_restore(record, request.clone())).await?;
     let failure = tokio::select! {
-        followed = follow(&deployment, &record, &request, arguments.timeout) => match followed {
+        followed = follow(deployment, record, &request, arguments.timeout) => match followed {
             Ok(()) => return Ok(()),
             Err(error) => error,
         },
-        _ = interrupt.recv() => anyhow::anyhow!("interrupted"),
+        _ = signals.next_is_stop() => anyhow::anyhow!("interrupted"),
     };
-    withdraw(&deployment, &record, request.id).await;
+    withdraw(deployment, record, request.id).await;
     Err(failure)
-}
-
-async fn check_file(path: &Path) -> Result<SnapshotName> {
-    let checked = Progress::during("verifying the file", backup::check_file(path)).await;
-    let position = checked.with_context(|| {
-        format!("cannot restore {}; give a whole file from `etcdctl snapshot save`", path.display())
-    })?;
-    let generation = Generation { number: Generation::IMPORTED, id: Id(fastrand::u64(1..)) };
-    Ok(SnapshotName::new(generation, position, Timestamp::now(), "file"))
-}
-
-async fn describe(deployment: &Deployment, record: &Record, backup: &Backup, file: Option<&Path>) -> Vec<String> {
-    let (source, revision) = (&backup.snapshot, backup.revision());
-    let from = match file {
-        Some(path) => path.display().to_string(),
-        None if backup.replay_to.is_some() => format!("the journal, on top of {source}"),
-        None if source.is_ecos() => source.to_string(),
-        None => format!("{source}, taken {}", time(source.time)),
-    };
-    // The figure is a courtesy, and a restore needs nothing but the store.
-    let answers = deployment.ask_members(record).await.unwrap_or_default();
-    let reached = answers.probes.values().map(|probe| probe.revision).max();
-    let undone = match reached {
-        Some(reached) if record.generation() == Some(source.generation) => {
-            format!(
-                "every write after revision {revision}; the cluster is {} revisions further by now",
-                reached.saturating_sub(revision).max(0)
-            )
-        }
-        _ if record.generation() == Some(source.generation) => format!("every write after revision {revision}"),
-        _ => "all that the cluster holds now, since the backup is not from this generation".to_owned(),
-    };
-    vec![
-        format!("Restore {} to revision {revision} of {from}.", record.scope),
-        format!("Lost: {undone}."),
-        "The members first try the backup in private. Then they stop, and clients are cut off until the new generation serves.".to_owned(),
-        "What they held is saved as a snapshot, so this can be undone until snapshot.ttl has passed.".to_owned(),
-    ]
 }
 
 async fn follow(deployment: &Deployment, before: &Record, request: &RestoreRequest, timeout: Duration) -> Result<()> {
@@ -210,13 +221,13 @@ async fn conclude(
     );
     let Some(replaced) = before.generation() else { return Ok(()) };
     // The restore has succeeded, whether or not the store answers this.
-    match point::newest(deployment, view, replaced).await {
-        Ok(Some(Backup { replay_to: Some(revision), .. })) => {
-            show(format_args!("To undo: etcd-warden restore --revision {revision}"))
-        }
-        Ok(Some(Backup { snapshot, .. })) => show(format_args!("To undo: etcd-warden restore --snapshot {snapshot}")),
-        Ok(None) | Err(_) => show("To undo: choose from `etcd-warden snapshot list`"),
-    }
+    let point = match point::newest(deployment, view, replaced).await {
+        Ok(Some(Backup { replay_to: Some(revision), .. })) => format!("--revision {revision}"),
+        Ok(Some(Backup { snapshot, .. })) => format!("--snapshot {snapshot}"),
+        Ok(None) | Err(_) => return show("To undo: choose from `etcd-warden snapshot list`"),
+    };
+    let users = if request.keeps_users { "" } else { " --with-users" };
+    show(format_args!("To undo: etcd-warden restore {point}{users}"))
 }
 
 pub fn announce(record: &Record) -> Result<()> {
@@ -230,7 +241,8 @@ pub fn announce(record: &Record) -> Result<()> {
 
 /// A request that nobody watches must not stop the cluster later on.
 async fn withdraw(deployment: &Deployment, before: &Record, request: Id) {
-    let withdrawn = deployment.change(before, |operator, record| match &record.restore {
+    let reason = Reason::default();
+    let withdrawn = deployment.change(before, &reason, |operator, record| match &record.restore {
         Some(pending) if pending.id == request => operator.cancel_restore(record),
         _ => Err("it is no longer pending".to_owned()),
     });

@@ -8,6 +8,7 @@ use crate::{discovery, supervisor};
 
 pub async fn run(file: &ConfigFile) -> Result<()> {
     let config = file.load()?;
+    file.check_protection(&config)?;
     discovery::check(&config).map_err(wrong_call)?;
     let programs = Programs::find(config.etcd.bin_dir.as_deref()).await?;
     programs.check_arguments(&config.etcd.extra_args).await.map_err(wrong_call)?;

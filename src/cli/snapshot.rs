@@ -179,9 +179,12 @@ fn no_snapshot(deployment: &Deployment) -> String {
 
 async fn verify(deployment: &Deployment) -> Result<()> {
     let programs = Programs::find(deployment.config.etcd.bin_dir.as_deref()).await?;
-    let (view, record) = deployment.own_record().await?;
+    let (view, record) = deployment.named_record().await?;
     let generation = point::current_generation(&view).with_context(|| no_snapshot(deployment))?;
-    let answers = deployment.ask_members(&record).await?;
+    // A laptop may lack the certificates that its file names.
+    let answers = deployment.ask_members(&record).await;
+    let answers =
+        answers.inspect_err(|error| note(format_args!("warning: no member is asked: {error:#}"))).unwrap_or_default();
     // Hashing holds a member's writes up for a moment, which matters least on a follower.
     let serving = answers.probes.iter().filter(|(_, probe)| answers.quorum.is_some() && probe.leader.is_some());
     let voters =

@@ -56,11 +56,19 @@ pub struct SnapshotName {
 }
 
 impl SnapshotName {
+    /// Stands for the node in the name of a file that `restore --file` has uploaded.
+    pub const FROM_A_FILE: &str = "file";
+
     pub fn new(generation: Generation, position: Position, time: Timestamp, node: &str) -> SnapshotName {
         SnapshotName { generation, position, time: to_millisecond(time), node: node.to_owned() }
     }
 
     /// It lies at the store's root, is a bare database, and is never deleted. Its name has no time.
+    /// Whether it is ECO's or an operator's file, and so not known to be of this deployment.
+    pub fn is_foreign(&self) -> bool {
+        self.is_ecos() || self.generation.holds_files() && self.node == SnapshotName::FROM_A_FILE
+    }
+
     pub fn is_ecos(&self) -> bool {
         self.generation == Generation::ECO
     }

@@ -73,7 +73,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::cluster::{LocalState, Reached, Record, Report};
+    use crate::cluster::{ClientCertificates, LocalState, Reached, Record, Report};
 
     fn assert_opens_whole<T: Serialize + DeserializeOwned + Versioned>(sample: &[u8]) {
         let written_again = encode(&decode::<T>(sample).unwrap()).unwrap();
@@ -87,6 +87,8 @@ mod tests {
     fn format_1_opens_whole() {
         assert_opens_whole::<Record>(include_bytes!("../../tests/formats/1/store/cluster.json"));
         assert_opens_whole::<Record>(include_bytes!("../../tests/formats/1/record-restoring.json"));
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/1/record-restored.json"));
+        assert_opens_whole::<ClientCertificates>(include_bytes!("../../tests/formats/1/client_certificates.json"));
         assert_opens_whole::<Report>(include_bytes!("../../tests/formats/1/store/nodes/a.json"));
         assert_opens_whole::<LocalState>(include_bytes!("../../tests/formats/1/state.json"));
     }
@@ -108,6 +110,8 @@ mod tests {
     fn format_4_opens_whole() {
         assert_opens_whole::<Record>(include_bytes!("../../tests/formats/4/record-ending.json"));
         assert_opens_whole::<Record>(include_bytes!("../../tests/formats/4/record-impostors.json"));
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/4/record-restore-requested.json"));
+        assert_opens_whole::<Record>(include_bytes!("../../tests/formats/4/record-restoring.json"));
         assert_opens_whole::<Record>(include_bytes!("../../tests/formats/4/store/cluster.json"));
         assert_opens_whole::<Report>(include_bytes!("../../tests/formats/4/report-older-disk.json"));
         assert_opens_whole::<LocalState>(include_bytes!("../../tests/formats/4/state.json"));

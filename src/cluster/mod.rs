@@ -3,6 +3,7 @@
 //! Later releases must read all of it. `docs/storage.md` is the reference, and `tests/formats` holds samples.
 
 mod catalog;
+mod clients;
 mod drill;
 pub mod format;
 mod identity;
@@ -14,10 +15,11 @@ pub mod segment;
 mod version;
 
 pub use catalog::{Catalog, Position, Snapshot, SnapshotName};
+pub use clients::{ClientCertificate, ClientCertificates};
 pub use drill::{DrillName, DrillReport, Verdict};
 pub use identity::{Endpoint, Generation, Id, Ports, Seat, check_name};
 pub use local::{LocalState, OwnData, Reached};
-pub use origin::{Cause, Ending, Loss, Origin, WriteTime};
+pub use origin::{Cause, Ending, Loss, Origin, Terms, WriteTime};
 pub use record::{
     Backup, Claim, Cluster, Event, EventKind, Joiner, Member, Phase, Record, RestoreRequest, Role, Scope, Source,
 };
@@ -26,6 +28,7 @@ pub use segment::{SegmentName, Tail};
 pub use version::Version;
 
 pub const RECORD_KEY: &str = "cluster.json";
+pub const CLIENT_CERTIFICATES_KEY: &str = "client_certificates.json";
 pub const REPORTS_PREFIX: &str = "nodes/";
 pub const BACKUPS_PREFIX: &str = "backups/";
 /// Not under `backups/`, which every node lists whole.

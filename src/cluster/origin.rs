@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{SnapshotName, Source};
+use super::{Catalog, SnapshotName, Source};
 
 fn utc(time: Timestamp) -> impl fmt::Display {
     time.strftime("%Y-%m-%d %H:%M:%S UTC")
@@ -30,6 +30,20 @@ pub struct Ending {
     pub proof: String,
     /// The operator who released the recovery. None: it is automatic.
     pub by: Option<String>,
+    /// The operator wants leases to go on even if writes are lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_leases: bool,
+}
+
+/// How a generation differs from the backup that it is built from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Every lease gets a new id, so that its holder's keep-alive fails.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_leases: bool,
+    /// The snapshot whose users and roles take the place of the backup's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub users_from: Option<SnapshotName>,
 }
 
 /// When a revision was written. The two times are equal where the journal has it.
@@ -62,6 +76,8 @@ pub enum Loss {
 pub struct Origin {
     #[serde(flatten)]
     pub source: Source,
+    #[serde(flatten)]
+    pub terms: Terms,
     /// The highest revision of the generation before that any backup or report knew.
     pub highest_known_revision: i64,
     /// Newer snapshots that were damaged.
@@ -88,6 +104,13 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// The snapshot of a survivor that came back after the recovery, with writes that this generation lacks.
+    pub fn late_upload<'a>(&self, catalog: &'a Catalog) -> Option<&'a SnapshotName> {
+        let backup = &self.source.backup;
+        let sound = catalog.of(backup.snapshot.generation).find(|it| !self.passed_over.contains(&it.name))?;
+        Some(&sound.name).filter(|name| self.cause.is_some() && name.position.revision > backup.revision())
+    }
+
     fn write_why(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.cause.is_some() { "rebuilt" } else { "restored" })?;
         match (&self.by, &self.cause) {
@@ -124,7 +147,9 @@ impl fmt::Display for Origin {
         f.write_str(". ")?;
         self.last_write.iter().try_for_each(|time| write!(f, "The last write kept is from {time}. "))?;
         self.write_loss(f)?;
+        f.write_str(if self.terms.ends_leases { " Earlier leases cannot be kept alive." } else { "" })?;
         write!(f, " Its data is that of {}", self.source.backup)?;
+        self.terms.users_from.iter().try_for_each(|name| write!(f, ", with the users and roles of {name}"))?;
         self.passed_over.iter().try_for_each(|damaged| write!(f, "; passed over the damaged {damaged}"))?;
         self.journal_damage.iter().try_for_each(|damage| write!(f, "; {damage}"))?;
         self.other_history.iter().try_for_each(|name| write!(f, "; a survivor held another history, kept as {name}"))

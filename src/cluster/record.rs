@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Ending, Endpoint, Generation, Id, Origin, Seat, SnapshotName, format::Versioned, majority};
+use super::{Cause, Ending, Endpoint, Generation, Id, Origin, Seat, SnapshotName, Terms, format::Versioned, majority};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -147,6 +147,8 @@ pub struct Claim {
     pub boot: Id,
     /// None: an empty cluster.
     pub source: Option<Source>,
+    #[serde(flatten)]
+    pub terms: Terms,
     pub first_revision: i64,
 }
 
@@ -199,6 +201,12 @@ pub struct RestoreRequest {
     /// The operator who asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    /// As in `Terms`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_leases: bool,
+    /// Today's users and roles take the place of the backup's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_users: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -207,6 +215,9 @@ pub struct Event {
     pub time: Timestamp,
     pub by: String,
     pub text: String,
+    /// What the operator gave as `--reason`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,11 +234,12 @@ impl Versioned for Record {
     const NEWEST: u32 = 4;
 
     /// A reader of format 1 would overlook `replay_to`, and restore the bare snapshot. One of format 2 would take the
-    /// name of ECO's snapshot for damage, and write over the record. One of format 3 would mix two histories, or
-    /// believe an impostor.
+    /// name of ECO's snapshot for damage, and write over the record. One of format 3 would mix two histories,
+    /// believe an impostor, or restore leases and users that are not wanted.
     fn format(&self) -> u32 {
         if self.ending.as_ref().is_some_and(|ending| ending.cause != Cause::QuorumLost)
             || self.cluster.as_ref().is_some_and(|cluster| !cluster.impostors.is_empty())
+            || self.restore.as_ref().is_some_and(|request| request.ends_leases || request.keeps_users)
         {
             return 4;
         }
@@ -249,6 +261,22 @@ impl Record {
     pub fn pending_backups(&self) -> impl Iterator<Item = &Backup> {
         let claimed = self.claim.iter().filter_map(|claim| claim.source.as_ref()).map(|source| &source.backup);
         claimed.chain(self.restore.iter().map(|request| &request.backup))
+    }
+
+    /// Whether, since `before`, a member was lost or is being removed, or the generation is being replaced.
+    pub fn shows_setback_since(&self, before: Option<&Record>) -> bool {
+        let before = before.and_then(|record| Some((record, record.cluster.as_ref()?)));
+        let (Some((earlier, was)), Some(is)) = (before, &self.cluster) else {
+            return self.event.kind == EventKind::Repair;
+        };
+        let is_gone =
+            |member: &Member| is.member(member.id).is_none_or(|it| it.role == Role::Removing && member.role != it.role);
+        self.event.kind == EventKind::Repair
+            || self.phase != Phase::Active
+            || earlier.phase != Phase::Active
+            || self.ending != earlier.ending
+            || !(is.lost.is_subset(&was.lost) && is.corrupt.is_subset(&was.corrupt))
+            || was.members.iter().any(is_gone)
     }
 
     pub fn generation(&self) -> Option<Generation> {

@@ -61,6 +61,7 @@ section!(Etcd {
 
 section!(Transport {
     auto_tls: Value<bool>,
+    accept_auto_tls: Value<bool>,
     cert_file: Value<PathBuf>,
     key_file: Value<PathBuf>,
     trusted_ca_file: Value<PathBuf>,

@@ -1,6 +1,7 @@
 //! The configuration: `file` is what users write, `validate` fills in defaults and checks it, and this is the result.
 
 mod acl;
+mod exposure;
 mod file;
 mod join;
 mod provider;
@@ -54,6 +55,8 @@ pub struct Config {
     pub join: join::Join,
     #[serde(skip)]
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub unstated_ports: Vec<exposure::EtcdPort>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -69,6 +72,14 @@ pub enum Provider {
 }
 
 impl Provider {
+    /// Empty for a group.
+    pub fn members(&self) -> &[StaticMember] {
+        match self {
+            Provider::Static { members, .. } => members,
+            Provider::Aws(_) => &[],
+        }
+    }
+
     pub fn retirement(&self) -> Option<&Retirement> {
         match self {
             Provider::Static { retirement, .. } => Some(retirement),
@@ -192,7 +203,7 @@ impl Config {
         self.tls.peer_ca.is_none() && self.etcd.peer_transport_security == Transport::default()
     }
 
-    fn parse(bytes: &[u8], environment: Environment) -> Result<Config> {
+    pub fn parse(bytes: &[u8], environment: Environment) -> Result<Config> {
         ensure!(bytes.len() as u64 <= LARGEST_FILE, "a configuration holds at most 1 MiB; is this the right file?");
         let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.context("this is not UTF-8 text; save the configuration as UTF-8")?;

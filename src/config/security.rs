@@ -37,6 +37,9 @@ pub struct TlsConfig {
 #[serde(rename_all = "kebab-case")]
 pub struct Transport {
     pub auto_tls: bool,
+    /// For peers on their way from `auto-tls` to a CA: the port shows the CA's certificate, and verifies nobody yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub accept_auto_tls: bool,
     #[serde(flatten)]
     pub certificate: Option<KeyFiles>,
     pub trusted_ca_file: Option<PathBuf>,
@@ -99,6 +102,7 @@ fn transport(section: &str, given: file::Transport, is_issued: bool, auto_by_def
     let transport = Transport {
         // As in etcd, real certificates take the place of `auto-tls`.
         auto_tls: !is_issued && certificate.is_none() && given.auto_tls.0.unwrap_or(auto_by_default),
+        accept_auto_tls: given.accept_auto_tls.0.unwrap_or(false),
         certificate,
         trusted_ca_file: given.trusted_ca_file.0,
         client_cert_auth: given.client_cert_auth.0.max(given.peer_client_cert_auth.0).unwrap_or(is_issued),
@@ -118,6 +122,7 @@ fn transport(section: &str, given: file::Transport, is_issued: bool, auto_by_def
 
 pub(super) fn clients(given: file::Transport, tls: &TlsConfig, warnings: &mut Vec<String>) -> Result<Transport> {
     let transport = transport(CLIENT_SECTION, given, tls.client_ca.is_some(), false)?;
+    ensure!(!transport.accept_auto_tls, "{CLIENT_SECTION}: accept-auto-tls is for peers; move it to {PEER_SECTION}");
     if transport.certificate.is_some() && transport.trusted_ca_file.is_some() && !transport.client_cert_auth {
         warnings.push(format!(
             "{CLIENT_SECTION}: with trusted-ca-file, etcd demands a certificate of each client even without client-cert-auth"
@@ -129,6 +134,11 @@ pub(super) fn clients(given: file::Transport, tls: &TlsConfig, warnings: &mut Ve
 pub(super) fn peers(given: file::Transport, tls: &TlsConfig) -> Result<Transport> {
     let transport = transport(PEER_SECTION, given, tls.peer_ca.is_some(), true)?;
     ensure!(
+        !transport.accept_auto_tls
+            || (tls.peer_ca.is_some() || transport.certificate.is_some()) && transport.client_certificate().is_none(),
+        "{PEER_SECTION}: accept-auto-tls needs tls.peer-ca, or one cert-file for both serving and calling; give that, or remove the key"
+    );
+    ensure!(
         transport.auto_tls
             || transport.certificate.is_some()
             || tls.peer_ca.is_some()
@@ -137,7 +147,7 @@ pub(super) fn peers(given: file::Transport, tls: &TlsConfig) -> Result<Transport
     );
     ensure!(
         transport.client_cert_auth || tls.peer_ca.is_none(),
-        "{PEER_SECTION}: under tls.peer-ca, peers always verify each other; remove client-cert-auth"
+        "{PEER_SECTION}: under tls.peer-ca, peers verify each other; remove client-cert-auth, and to come from auto-tls, see accept-auto-tls"
     );
     Ok(transport)
 }

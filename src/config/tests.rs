@@ -35,7 +35,37 @@ fn the_examples_are_valid_and_print_as_files_that_mean_the_same() {
         let config = parse(example);
         assert_eq!(config.warnings, Vec::<String>::new());
         assert_eq!(parse(&serde_yaml::to_string(&config).unwrap()), config);
+        config.require_stated_protection().unwrap();
+        let EtcdConfig { client_transport_security: clients, peer_transport_security: peers, .. } = config.etcd;
+        assert_ne!(clients.client_cert_auth && peers.client_cert_auth, example.contains("This cluster is OPEN"));
     }
+}
+
+#[test]
+fn only_loopback_may_leave_the_protection_of_a_port_unsaid() {
+    let is_refused = |asg: &str, more: &str| {
+        parse(&format!("asg: {asg}\nsnapshot: {{provider: file}}\n{more}")).require_stated_protection().is_err()
+    };
+    let at = |address: &str| format!("{{provider: static, members: [{{name: a, address: '{address}'}}]}}");
+    for address in ["127.0.0.11", "::1", "localhost"] {
+        assert!(!is_refused(&at(address), "") && is_refused(&at(address), "etcd: {bind-address: '::'}"), "{address}");
+    }
+    for asg in [&at("192.0.2.1"), &at("localhost.example"), "{provider: aws}"] {
+        assert!(is_refused(asg, "") && !is_refused(asg, "etcd: {bind-address: 127.0.0.1}"), "{asg}");
+    }
+    let with_peers = |peers: &str| {
+        let etcd =
+            format!("etcd: {{client-transport-security: {{auto-tls: 'false'}}, peer-transport-security: {peers}}}");
+        is_refused("{provider: aws}", &etcd)
+    };
+    assert!(
+        ["", "{}", "{auto-tls: }", "{auto-tls: '', cert-file: }", "{client-cert-auth: false}"]
+            .into_iter()
+            .all(with_peers)
+    );
+    assert!(!["{auto-tls: true}", "{auto-tls: false}", "{cert-file: /a, key-file: /b}"].into_iter().any(with_peers));
+    assert!(is_refused("{provider: aws}", "tls: {client-ca: {cert-file: }, peer-ca: }"));
+    parse(include_str!("../../tests/formats/eco.yaml")).require_stated_protection().unwrap();
 }
 
 #[test]
@@ -74,6 +104,8 @@ fn an_impossible_value_is_refused_with_its_key() {
         ("etcd: {extra-args: [--data-dir=/x]}", "--data-dir is set by etcd-warden"),
         ("etcd: {extra-args: [-force-new-cluster]}", "--force-new-cluster is set by etcd-warden"),
         ("etcd: {extra-args: [--log-level, debug]}", "as --flag=value"),
+        ("etcd: {peer-transport-security: {accept-auto-tls: true}}", "accept-auto-tls needs tls.peer-ca"),
+        ("etcd: {client-transport-security: {accept-auto-tls: true}}", "accept-auto-tls is for peers"),
         ("upkeep: {defrag-window: 2am}", "like 02:00-04:00"),
         ("upkeep: {defrag-window: '02:00-24:00'}", "like 02:00-04:00"),
         ("join: [10.0.0.1:2379]", "join[0] must be one client URL"),
@@ -198,7 +230,7 @@ fn blank_security_sections_mean_the_defaults() {
     let blank = "etcd:\n  init-acl: {rootPassword: , roles: , users: }\n  jwt-auth-token-config: {private-key-file: , ttl: 10m}\n  \
         client-transport-security: {auto-tls: 'false', cert-file: , key-file: }\n  peer-transport-security: {auto-tls: true, \
         peer-client-cert-auth: false, trusted-ca-file: }";
-    assert_eq!(parse(&format!("{SMALLEST}{blank}")), parse(SMALLEST));
+    assert_eq!(parse(&format!("{SMALLEST}{blank}")), Config { unstated_ports: Vec::new(), ..parse(SMALLEST) });
 }
 
 #[test]
@@ -279,7 +311,7 @@ fn join_takes_the_written_port_or_else_etcds() {
     let config = parse(&format!("{SMALLEST}join: ['http://a', 'http://b:80/', 'http://[::1]:4001', '']"));
     let found: Vec<_> = config.join.endpoints.iter().map(|it| it.authority(it.ports.client)).collect();
     assert_eq!(found, ["a:2379", "b:80", "[::1]:4001"]);
-    assert_eq!(parse(&serde_yaml::to_string(&config).unwrap()), config);
+    assert_eq!(parse(&serde_yaml::to_string(&config).unwrap()), Config { unstated_ports: Vec::new(), ..config });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::scalar::{Scalar, Value};
 use super::{
     CLIENT_SECTION, Config, Environment, EtcdConfig, RecoveryConfig, RecoveryMode, S3Config, SnapshotConfig,
-    StoreConfig, TlsConfig, acl, file, join, provider, security, upkeep,
+    StoreConfig, TlsConfig, acl, exposure, file, join, provider, security, upkeep,
 };
 use crate::plan::{Keep, access::ROOT};
 
@@ -15,7 +15,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 pub fn validate(mut file: file::File, environment: Environment) -> Result<Config> {
     provider::expand_stateful_set(&mut file, environment)?;
-    let mut warnings = Vec::new();
+    let (mut warnings, unstated_ports) = (Vec::new(), exposure::unstated_ports(&file));
     let snapshot = file.snapshot.unwrap_or_default();
     let recovery = file.recovery.unwrap_or_default();
     let tls = security::tls(file.tls.unwrap_or_default())?;
@@ -43,6 +43,7 @@ pub fn validate(mut file: file::File, environment: Environment) -> Result<Config
         },
         tls,
         warnings,
+        unstated_ports,
     };
     if let StoreConfig::File { dir } = &config.snapshot.store {
         ensure!(

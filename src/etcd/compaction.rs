@@ -122,7 +122,7 @@ mod tests {
 
     fn changes(path: &Path, base: i64) -> Vec<String> {
         let mut changes = Vec::new();
-        let note = |event: Event| {
+        let note = |_, event: Event| {
             let pair = event.key_value()?;
             let key = String::from_utf8_lossy(&pair.key);
             let change =

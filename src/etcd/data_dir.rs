@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -11,6 +11,7 @@ use rustix::fs::Access;
 use tempfile::TempDir;
 
 use crate::cluster::{Generation, LocalState, Reached, format};
+use crate::config::KeyFiles;
 use crate::durable::{self, if_found};
 use crate::plan::{Aside, Disk, Files};
 
@@ -200,6 +201,17 @@ impl DataDir {
     /// etcd writes its peer certificate without syncing it, and would fail for ever on a torn one.
     pub fn clear_certificates(&self) -> Result<()> {
         Ok(if_found(fs::remove_dir_all(self.root.join("fixtures"))).map(drop)?)
+    }
+
+    /// Under `auto-tls`, etcd serves and calls with whatever lies here. These are links, so that renewals reach it.
+    pub fn plant_peer_certificate(&self, files: &KeyFiles) -> Result<()> {
+        let folder = self.root.join("fixtures/peer");
+        let plant = || {
+            fs::DirBuilder::new().recursive(true).mode(PRIVATE).create(&folder)?;
+            symlink(&files.cert_file, folder.join("cert.pem"))?;
+            symlink(&files.key_file, folder.join("key.pem"))
+        };
+        plant().with_context(|| format!("cannot write to {}", folder.display()))
     }
 
     /// Only for what holds no data: the leavings of a first start that failed.

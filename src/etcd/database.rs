@@ -18,7 +18,7 @@ pub(super) const HISTORY: &[u8] = b"key";
 pub(super) const META: &[u8] = b"meta";
 /// In the `meta` bucket: the revisions of the last compaction that was begun, and of the last that was finished.
 pub(super) const COMPACTION_MARKS: [&[u8]; 2] = [b"scheduledCompactRev", b"finishedCompactRev"];
-const LEASES: &[u8] = b"lease";
+pub(super) const LEASES: &[u8] = b"lease";
 const TOMBSTONE: u8 = b't';
 /// The revision, `_`, and the change's place within the revision.
 const HISTORY_KEY: usize = 17;
@@ -28,6 +28,8 @@ const HISTORY_KEY: usize = 17;
 pub struct KeyValue {
     #[prost(bytes = "bytes", tag = "1")]
     pub key: Bytes,
+    #[prost(int64, tag = "2")]
+    pub create_revision: i64,
     #[prost(int64, tag = "3")]
     pub mod_revision: i64,
     #[prost(int64, tag = "4")]
@@ -99,7 +101,7 @@ pub(super) fn history(tree: &Tree) -> Result<Node> {
     tree.bucket(HISTORY)?.context("it has no keys bucket")
 }
 
-fn leases(tree: &Tree) -> Result<BTreeMap<i64, Lease>> {
+pub(super) fn leases(tree: &Tree) -> Result<BTreeMap<i64, Lease>> {
     let mut leases = BTreeMap::new();
     tree.for_each(tree.bucket(LEASES)?.context("it has no leases bucket")?, |entry| {
         let lease = Lease::decode(entry.value).context("it holds a lease that cannot be decoded")?;
@@ -131,10 +133,21 @@ impl DatabaseFacts {
     }
 }
 
-/// Visits every change that a database still holds, oldest first, and returns its leases.
-pub fn read_history(path: &Path, mut visit: impl FnMut(Event) -> Result<()>) -> Result<BTreeMap<i64, Lease>> {
+pub(super) fn lease_bucket(leases: &BTreeMap<i64, Lease>, writer: &mut Writer) -> Result<Appender> {
+    let in_order: BTreeMap<[u8; 8], &Lease> = leases.values().map(|it| (it.id.to_be_bytes(), it)).collect();
+    let mut bucket = Appender::empty();
+    for (key, lease) in in_order {
+        bucket.put(writer, key.to_vec().into(), lease.encode_to_vec().into())?;
+    }
+    Ok(bucket)
+}
+
+/// Visits every change that a database still holds with its revision, oldest first, and returns its leases.
+pub fn read_history(path: &Path, mut visit: impl FnMut(i64, Event) -> Result<()>) -> Result<BTreeMap<i64, Lease>> {
     let tree = Tree::open(File::open(path)?)?;
-    tree.for_each(history(&tree)?, |entry| visit(Event { deletes: is_tombstone(&entry.key), pair: entry.value }))?;
+    tree.for_each(history(&tree)?, |entry| {
+        visit(number(&entry.key)?, Event { deletes: is_tombstone(&entry.key), pair: entry.value })
+    })?;
     leases(&tree)
 }
 
@@ -169,11 +182,7 @@ impl Extension {
 
     /// Leaves a bare database, without the SHA-256 that a snapshot ends with.
     pub fn commit(mut self) -> Result<()> {
-        let in_order: BTreeMap<[u8; 8], &Lease> = self.leases.values().map(|it| (it.id.to_be_bytes(), it)).collect();
-        let mut leases = Appender::empty();
-        for (key, lease) in in_order {
-            leases.put(&mut self.writer, key.to_vec().into(), lease.encode_to_vec().into())?;
-        }
+        let leases = lease_bucket(&self.leases, &mut self.writer)?;
         self.writer.commit(vec![(HISTORY, self.history), (LEASES, leases)])
     }
 }

@@ -77,7 +77,7 @@ pub(super) fn client_tls(serving: &Serving) -> Vec<String> {
 fn tls(prefix: &str, serving: &Serving) -> Vec<String> {
     let files = match serving {
         Serving::Plain => return Vec::new(),
-        Serving::AutoTls => return vec![format!("{prefix}auto-tls")],
+        Serving::AutoTls | Serving::Unverified(_) => return vec![format!("{prefix}auto-tls")],
         Serving::Files(files) => files,
     };
     let calling = files.client_certificate.as_ref();
@@ -106,6 +106,8 @@ pub struct Flags<'a> {
     /// Where the issued certificates are.
     pub certificates: &'a Path,
     pub corruption_checks: bool,
+    /// The addresses of which a peer's certificate must name one. None: its CA is enough.
+    pub admitted_peers: Option<&'a BTreeSet<String>>,
 }
 
 impl Flags<'_> {
@@ -116,7 +118,7 @@ impl Flags<'_> {
     }
 
     fn arguments(&self, version: Version, launch: &Launch) -> Vec<String> {
-        let Flags { config, me, bind, keeper, certificates, corruption_checks } = self;
+        let Flags { config, me, bind, keeper, certificates, corruption_checks, admitted_peers } = self;
         let mut client = keeper.client(certificates);
         let scheme = if matches!(client, Serving::Plain) { "http" } else { "https" };
         if let Serving::Files(files) = &mut client {
@@ -156,6 +158,8 @@ impl Flags<'_> {
         arguments.extend(client_tls(&client).into_iter().chain(tls("--peer-", &keeper.peer(certificates))));
         arguments.extend(config.jwt_auth_token_config.as_ref().map(tokens));
         arguments.extend(keeper.gateway_is_unsafe.then(|| "--enable-grpc-gateway=false".to_owned()));
+        let admitted = admitted_peers.map(|hosts| Vec::from_iter(hosts.iter().map(String::as_str)).join(","));
+        arguments.extend(admitted.map(|hosts| format!("--peer-cert-allowed-hostname={hosts}")));
         // etcd compares a peer's names with the address that it calls from, which need not be the one that it listens on.
         arguments.extend(keeper.issues_to_peers().then(|| match version.minor {
             5 => "--experimental-peer-skip-client-san-verification".to_owned(),

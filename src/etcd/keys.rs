@@ -1,9 +1,9 @@
-//! The calls on keys, leases and history. Only an operator's `restore --prefix` writes a key.
+//! The calls on keys, leases and history. Only an operator's `restore` of some keys writes a key.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use etcd_client::{CompactionOptions, GetOptions, KeyValue, KvClient, LeaseGrantOptions, PutOptions, Txn};
+use etcd_client::{CompactionOptions, GetOptions, KeyValue, KvClient, PutOptions, ResponseHeader, Txn};
 
 use super::client::{Client, within};
 use crate::plan::access::Range;
@@ -29,6 +29,10 @@ pub(super) fn unless_compacted<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+fn revision_in(header: Option<&ResponseHeader>) -> Result<i64> {
+    Ok(header.context("etcd's answer has no header")?.revision())
+}
+
 impl Client {
     pub(super) fn keys(&self) -> KvClient {
         self.etcd.kv_client().max_decoding_message_size(usize::MAX)
@@ -37,7 +41,7 @@ impl Client {
     /// The ids of the leases, and a revision by which the keys of all others were deleted.
     pub async fn leases(&self) -> Result<(Vec<i64>, i64)> {
         let listed = within(TIMEOUT, self.etcd.lease_client().leases()).await?;
-        let revision = listed.header().context("etcd's answer has no header")?.revision();
+        let revision = revision_in(listed.header())?;
         Ok((listed.leases().iter().map(|lease| lease.id()).collect(), revision))
     }
 
@@ -47,8 +51,9 @@ impl Client {
         Ok(Some(answer.granted_ttl()).filter(|ttl| *ttl > 0))
     }
 
-    pub async fn grant_lease(&self, id: i64, ttl: i64) -> Result<()> {
-        within(TIMEOUT, self.etcd.lease_client().grant(ttl, Some(LeaseGrantOptions::new().with_id(id)))).await.map(drop)
+    /// Returns its id.
+    pub async fn grant_lease(&self, ttl: i64) -> Result<i64> {
+        Ok(within(TIMEOUT, self.etcd.lease_client().grant(ttl, None)).await?.id())
     }
 
     /// The hash of the history up to `revision`. None: that has been compacted.
@@ -89,38 +94,46 @@ impl Client {
         within(LONG_TIMEOUT, self.etcd.maintenance_client().defragment()).await.map(drop)
     }
 
-    /// Visits the keys with this prefix as they are at one revision, and returns that.
-    pub async fn read_prefix(&self, prefix: &[u8], mut visit: impl FnMut(&KeyValue)) -> Result<i64> {
-        let (Range { mut key, end }, revision) = (Range::prefix(prefix), self.read_linearizably().await?);
+    /// Visits the keys in the range as they are at this revision.
+    pub async fn read_range(&self, range: Range, revision: i64, mut visit: impl FnMut(&KeyValue)) -> Result<()> {
+        let Range { mut key, end } = range;
         loop {
             let options = GetOptions::new().with_range(end.clone()).with_revision(revision).with_limit(KEYS_PER_PAGE);
             let page = within(TIMEOUT, self.keys().get(key, Some(options))).await?;
             page.kvs().iter().for_each(&mut visit);
             match page.kvs().last().filter(|_| page.more()) {
                 Some(last) => key = [last.key(), &[0]].concat(),
-                None => return Ok(revision),
+                None => return Ok(()),
             }
         }
     }
 
-    /// Returns whether its comparisons held.
-    pub async fn transact(&self, transaction: Txn) -> Result<bool> {
-        Ok(within(TIMEOUT, self.keys().txn(transaction)).await?.succeeded())
+    /// Returns the revision that it wrote. None: its comparisons did not hold.
+    pub async fn transact(&self, transaction: Txn) -> Result<Option<i64>> {
+        let answer = within(TIMEOUT, self.keys().txn(transaction)).await?;
+        answer.succeeded().then(|| revision_in(answer.header())).transpose()
     }
 
     /// For a value so near the size limit that no transaction can hold it. A write that comes in between is put back.
-    pub async fn put_if_unchanged(&self, key: &[u8], value: &[u8], lease: i64, mod_revision: i64) -> Result<bool> {
+    pub async fn put_if_unchanged(
+        &self,
+        key: &[u8],
+        value: &[u8],
+        lease: i64,
+        mod_revision: i64,
+    ) -> Result<Option<i64>> {
         let found = within(TIMEOUT, self.keys().get(key, Some(GetOptions::new().with_keys_only()))).await?;
         if found.kvs().first().map_or(0, KeyValue::mod_revision) != mod_revision {
-            return Ok(false);
+            return Ok(None);
         }
         let put = async |value: &[u8], lease| {
             within(TIMEOUT, self.keys().put(key, value, Some(PutOptions::new().with_lease(lease).with_prev_key())))
                 .await
         };
-        match put(value, lease).await?.prev_key().filter(|replaced| replaced.mod_revision() != mod_revision) {
-            Some(clients) => put(clients.value(), clients.lease()).await.map(|_| false),
-            None => Ok(true),
+        let answer = put(value, lease).await?;
+        match answer.prev_key().filter(|replaced| replaced.mod_revision() != mod_revision) {
+            Some(clients) => put(clients.value(), clients.lease()).await.map(|_| None),
+            None => revision_in(answer.header()).map(Some),
         }
     }
 }

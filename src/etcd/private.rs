@@ -50,7 +50,7 @@ impl PrivateEtcd {
         data_dir: &Path,
         startup: Startup<'_>,
     ) -> Result<Result<PrivateEtcd, Ending>> {
-        let authority = Arc::new(Authority::throwaway(CERTIFICATE_TTL)?);
+        let authority = Arc::new(Authority::create("etcd-warden private CA", CERTIFICATE_TTL)?.0);
         let certificate = Issued::new("private", authority.clone(), vec![HOST.to_owned()], CERTIFICATE_TTL, true)?;
         certificate.write(data_dir)?;
         let mut command = programs.etcd();

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use prometheus::core::Collector;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder};
 
 use super::backup_metrics::BackupMetrics;
 use super::{Calls, NodeState, Status};
-use crate::cluster::{Member, Phase, Record, Role};
+use crate::cluster::{Loss, Member, Phase, Record, Role};
 use crate::pki::Expiry;
 use crate::plan::{Action, AlarmKind, Change, Observation, Outcome, Settings};
 
@@ -32,6 +33,7 @@ pub struct Metrics {
     paused: IntGauge,
     problems: IntGauge,
     formed: IntGauge,
+    loss: IntGaugeVec,
     one_zone: IntGauge,
     alarms: IntGaugeVec,
     database: IntGaugeVec,
@@ -45,6 +47,23 @@ pub(super) fn registered<C: Collector + Clone + 'static>(registry: &Registry, co
 
 pub(super) fn count(items: impl Iterator) -> i64 {
     items.count().try_into().unwrap_or(i64::MAX)
+}
+
+/// Leaves the gauge with these series alone, each at its earliest time.
+fn replace_all<'a>(gauge: &IntGaugeVec, times: impl Iterator<Item = (Vec<&'a str>, Timestamp)>) {
+    let mut earliest = BTreeMap::new();
+    for (labels, time) in times {
+        let first = earliest.entry(labels).or_insert(time);
+        *first = time.min(*first);
+    }
+    // Not by a reset, in which a scrape could find nothing.
+    for series in gauge.collect().iter().flat_map(|family| family.get_metric()) {
+        let labels: Vec<&str> = series.get_label().iter().map(|label| label.value()).collect();
+        if earliest.keys().all(|current| *current != labels) {
+            let _ = gauge.remove_label_values(&labels);
+        }
+    }
+    earliest.iter().for_each(|(labels, time)| gauge.with_label_values(labels).set(time.as_second()));
 }
 
 impl Metrics {
@@ -98,6 +117,11 @@ impl Metrics {
             paused: gauge("paused", "1 during an operator's pause.")?,
             problems: gauge("problems", "The entries under `problems` in /status.")?,
             formed: gauge("generation_formed_timestamp_seconds", "When the generation was formed.")?,
+            loss: gauges(
+                "recovery_loss",
+                "1 if the generation comes from a recovery with this loss of acknowledged writes.",
+                &["loss"],
+            )?,
             one_zone: gauge(
                 "quorum_in_one_zone",
                 "1 if losing one zone would cost the quorum of three or more voters.",
@@ -137,6 +161,10 @@ impl Metrics {
         }
         let Some(cluster) = record.and_then(|record| record.cluster.as_ref()) else { return };
         self.formed.set(cluster.formed.as_second());
+        let loss = cluster.origin.as_ref().filter(|origin| origin.cause.is_some()).and_then(|origin| origin.loss);
+        for (label, kind) in [("possible", Loss::Possible), ("certain", Loss::Certain)] {
+            self.loss.with_label_values(&[label]).set((loss == Some(kind)).into());
+        }
         self.one_zone.set(cluster.fatal_zone().is_some().into());
         let state = |member: &Member| match member.role {
             _ if seen.probes.get(&member.id).is_none_or(|probe| probe.leader.is_none()) => "unhealthy",
@@ -169,7 +197,9 @@ impl Metrics {
             | Outcome::Declined(_)
             | Outcome::Built(_)
             | Outcome::SalvagedInPart => "done",
-            Outcome::Damaged(_) | Outcome::JournalEnds(_) | Outcome::OtherHistory(_) => "damaged",
+            Outcome::Damaged(_) | Outcome::UsersDamaged(_) | Outcome::JournalEnds(_) | Outcome::OtherHistory(_) => {
+                "damaged"
+            }
             Outcome::Failed(_) => "failed",
         };
         self.count_action(action.label(), outcome);
@@ -181,21 +211,8 @@ impl Metrics {
 
     /// Of certificates with one purpose and subject, the first to end counts.
     pub fn note_certificates(&self, expiries: &[Expiry]) {
-        let mut ends = BTreeMap::new();
-        for Expiry { purpose, subject, time, .. } in expiries {
-            let first = expiries.iter().filter(|other| other.purpose == *purpose).map(|other| other.renew_by).min();
-            self.renewal.with_label_values(&[purpose]).set(first.map_or(0, |first| first.as_second()));
-            let end = ends.entry([*purpose, subject.as_str()]).or_insert(*time);
-            *end = (*end).min(*time);
-        }
-        // Not by a reset, in which a scrape could find nothing.
-        for series in self.certificates.collect().iter().flat_map(|family| family.get_metric()) {
-            let labels: Vec<&str> = series.get_label().iter().map(|label| label.value()).collect();
-            if ends.keys().all(|current| *current != *labels) {
-                let _ = self.certificates.remove_label_values(&labels);
-            }
-        }
-        ends.iter().for_each(|(labels, end)| self.certificates.with_label_values(labels).set(end.as_second()));
+        replace_all(&self.certificates, expiries.iter().map(|it| (vec![it.purpose, it.subject.as_str()], it.time)));
+        replace_all(&self.renewal, expiries.iter().map(|it| (vec![it.purpose], it.renew_by)));
     }
 
     pub fn render(&self) -> Result<String> {

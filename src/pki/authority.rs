@@ -11,7 +11,7 @@ use rcgen::{
 };
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
-use super::certificate::{Certificate, Identity, mismatch, read_certificates, read_key};
+use super::certificate::{Certificate, Identity, mismatch, read_certificates, read_key, to_pem};
 use super::trust::Trust;
 use crate::config::KeyFiles;
 
@@ -34,6 +34,13 @@ pub struct Authority {
     pub file: PathBuf,
     /// When the certificate that signs ends, and all that it signed with it.
     pub ends: Timestamp,
+}
+
+/// All that a client needs to connect.
+pub struct ClientFiles {
+    /// Each file's name and text.
+    pub files: [(&'static str, String); 3],
+    pub leaf: Certificate,
 }
 
 fn parameters(valid_for: Duration) -> Result<CertificateParams> {
@@ -76,20 +83,26 @@ impl Authority {
         Ok(authority)
     }
 
-    /// One that lives only in this process, for an etcd that only this process talks to.
-    pub fn throwaway(valid_for: Duration) -> Result<Authority> {
+    /// A new CA, and its key in PEM.
+    pub fn create(name: &str, valid_for: Duration) -> Result<(Authority, String)> {
         let (mut parameters, key) = (parameters(valid_for)?, KeyPair::generate()?);
-        parameters.distinguished_name.push(DnType::CommonName, "etcd-warden private CA");
+        parameters.distinguished_name.push(DnType::CommonName, name);
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        let own = parsed(&parameters.self_signed(&key)?)?;
-        let (ends, trusted) = (own.not_after, vec![own]);
-        Ok(Authority {
-            issuer: Issuer::new(parameters, key),
-            intermediates: Vec::new(),
-            trusted,
-            file: PathBuf::new(),
-            ends,
-        })
+        parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let (own, key_text) = (parsed(&parameters.self_signed(&key)?)?, key.serialize_pem());
+        let (ends, trusted, issuer) = (own.not_after, vec![own], Issuer::new(parameters, key));
+        Ok((Authority { issuer, intermediates: Vec::new(), trusted, file: PathBuf::new(), ends }, key_text))
+    }
+
+    pub fn issue_to_user(&self, user: &str, valid_for: Duration) -> Result<ClientFiles> {
+        let key = KeyPair::generate()?;
+        let identity = self.issue(&Subject::User(user), &key, valid_for)?;
+        let files = [
+            ("ca.crt", to_pem(&self.trusted)),
+            ("client.key", key.serialize_pem()),
+            ("client.crt", to_pem(identity.chain())),
+        ];
+        Ok(ClientFiles { files, leaf: identity.leaf })
     }
 
     pub fn trust(&self) -> Trust {

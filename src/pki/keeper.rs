@@ -1,16 +1,17 @@
 //! All of one node's certificates: checked together at start, and tended while it runs.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 
 use super::certificate::{Certificate, Identity, read_certificates, warn_if_exposed};
+use super::peer_port::NAME_THE_PEERS;
 use super::port::{Issued, Port};
 use super::trust::Trust;
-use super::{Authority, Caller, Serving};
-use crate::config::{CLIENT_SECTION, Config, KeyFiles, PEER_SECTION, Transport};
+use super::{Caller, Serving, peer_port};
+use crate::cluster::Version;
+use crate::config::{CLIENT_SECTION, Config, KeyFiles};
 use crate::plan::access::{Entry, ROOT};
 
 /// A certificate that is not ours to renew is a problem in the last tenth of its life, but no earlier than this.
@@ -19,11 +20,14 @@ const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
 pub struct Keeper {
     client: Port,
     peer: Port,
+    accepts_auto_tls: bool,
     pub caller: Option<Caller>,
     /// The user that etcd takes this supervisor for. None: it looks at no certificate's name.
     pub user: Option<String>,
     /// The server's certificate names a user, whom etcd's JSON gateway lends to any caller without a CN.
     pub gateway_is_unsafe: bool,
+    /// One CA vouches for clients and peers, so a peer's certificate must also name a member's address.
+    pub admits_peers_by_address: bool,
 }
 
 pub struct Expiry {
@@ -39,11 +43,10 @@ impl Keeper {
     pub fn load(config: &Config, address: Option<&str>) -> Result<Keeper> {
         config.etcd.jwt_auth_token_config.iter().try_for_each(super::jwt::check_jwt_keys)?;
         let caller = Caller::load(config)?;
-        let (client, peer) = (client_port(config, caller.as_ref(), address)?, peer_port(config, address)?);
+        let (client, peer) = (client_port(config, caller.as_ref(), address)?, peer_port::load(config, address)?);
         let own = caller.as_ref().map(Caller::identity).transpose()?.flatten();
-        if let Some(own) = &own {
-            keep_clients_off_the_peer_port(own, &client, &peer)?;
-        }
+        let guard = own.as_ref().map(|own| peer_port::keep_clients_out(config, address, own, (&client, &peer)));
+        let admits_peers_by_address = guard.transpose()?.unwrap_or(false);
         let names_users = config.etcd.client_transport_security.client_cert_auth;
         let user = own.filter(|_| names_users).and_then(|own| own.leaf.common_name);
         ensure!(
@@ -75,7 +78,17 @@ impl Keeper {
         for files in config.tls.client_ca.iter().chain(&config.tls.peer_ca) {
             warn_if_exposed(&files.key_file);
         }
-        Ok(Keeper { client, peer, caller, user, gateway_is_unsafe })
+        let accepts_auto_tls = config.etcd.peer_transport_security.accept_auto_tls;
+        Ok(Keeper { client, peer, accepts_auto_tls, caller, user, gateway_is_unsafe, admits_peers_by_address })
+    }
+
+    pub fn check_etcd(&self, version: Version) -> Result<()> {
+        ensure!(
+            !self.admits_peers_by_address || version >= Version { minor: 5, patch: 15 },
+            "one CA serves both ports, and etcd {version} takes no list of the members' addresses to keep clients off the \
+             peer port; upgrade etcd, {NAME_THE_PEERS}"
+        );
+        Ok(())
     }
 
     pub fn client(&self, folder: &Path) -> Serving {
@@ -83,7 +96,10 @@ impl Keeper {
     }
 
     pub fn peer(&self, folder: &Path) -> Serving {
-        self.peer.serving(folder)
+        match self.peer.serving(folder) {
+            Serving::Files(files) if self.accepts_auto_tls => Serving::Unverified(files.certificate),
+            other => other,
+        }
     }
 
     fn issued(&self) -> impl Iterator<Item = &Issued> {
@@ -142,6 +158,10 @@ impl Keeper {
                 own.leaf.subject
             ));
         }
+        survey.problems.extend(self.accepts_auto_tls.then(|| {
+            "the peer port verifies nobody yet; once every node runs with accept-auto-tls, remove that key and roll again"
+                .to_owned()
+        }));
         (survey.expiries, survey.problems)
     }
 }
@@ -214,68 +234,4 @@ fn client_port(config: &Config, caller: Option<&Caller>, address: Option<&str>) 
             "{CLIENT_SECTION} has no cert-file and key-file, which suits only an operator's commands; give them, or set tls.client-ca"
         ),
     }
-}
-
-fn peer_port(config: &Config, address: Option<&str>) -> Result<Port> {
-    let transport: &Transport = &config.etcd.peer_transport_security;
-    if let Some(files) = &config.tls.peer_ca {
-        let authority = Arc::new(Authority::load(files, transport.trusted_ca_file.as_deref())?);
-        let issued = Issued::new(
-            "peer",
-            authority,
-            address.into_iter().map(str::to_owned).collect(),
-            config.tls.cert_ttl,
-            true,
-        )?;
-        return Ok(Port::Issued(Box::new(issued)));
-    }
-    let Some(files) = &transport.certificate else {
-        return Ok(if transport.auto_tls { Port::AutoTls } else { Port::Plain });
-    };
-    let port = Port::given(PEER_SECTION, files, transport, address)?;
-    // etcd verifies its peers against this file alone, or else against the system's CAs.
-    let trust = match &transport.trusted_ca_file {
-        Some(file) => Trust::new(&read_certificates(file)?),
-        None => Trust::new(&[]).with_system_roots(),
-    };
-    trust.verify_server(&Identity::read(files)?).map_err(|error| {
-        anyhow!(
-            "the members would refuse the certificate in {} ({error}); give one for servers, with CA:FALSE, and its CA as {PEER_SECTION}.trusted-ca-file",
-            files.cert_file.display()
-        )
-    })?;
-    Ok(port)
-}
-
-/// Whoever gets in on the peer port can read and write everything, whatever their roles.
-fn keep_clients_off_the_peer_port(own: &Identity, client: &Port, peer: &Port) -> Result<()> {
-    let (trusted, is_issued) = match peer {
-        Port::Issued(issued) => (issued.authority.trusted.clone(), true),
-        Port::Given(_, Transport { trusted_ca_file: Some(file), .. }) => (read_certificates(file)?, false),
-        _ => {
-            if matches!(client.serving(Path::new("")), Serving::Files(files) if files.trusted_ca_file.is_some()) {
-                tracing::warn!(
-                    "clients need certificates, but the peer port verifies nobody; firewall it, or set tls.peer-ca"
-                );
-            }
-            return Ok(());
-        }
-    };
-    let client_authorities = match client {
-        Port::Issued(issued) => issued.authority.trusted.as_slice(),
-        _ => &[],
-    };
-    let is_shared = Trust::new(&trusted).verify_client(own).is_ok()
-        || client_authorities.iter().any(|authority| trusted.contains(authority));
-    ensure!(
-        !(is_shared && is_issued),
-        "tls.peer-ca also vouches for clients, whose certificates would open the peer port; give peers a CA of their own, \
-         with no common root in its file"
-    );
-    if is_shared {
-        tracing::warn!(
-            "the peers' CA also vouches for clients, whose certificates may open the peer port; give peers their own"
-        );
-    }
-    Ok(())
 }

@@ -5,15 +5,15 @@ mod caller;
 mod certificate;
 mod jwt;
 mod keeper;
+mod peer_port;
 mod port;
 mod trust;
 
 use anyhow::{Result, anyhow};
 
-pub use authority::{Authority, Subject};
+pub use authority::{Authority, CLOCK_SKEW, ClientFiles, Subject};
 pub use caller::Caller;
-pub use certificate::to_pem;
-
+pub use certificate::{Certificate, read_certificates, to_pem};
 pub use keeper::{Expiry, Keeper};
 pub use port::{Issued, Serving};
 

@@ -19,6 +19,8 @@ use crate::durable;
 pub enum Serving {
     Plain,
     AutoTls,
+    /// `auto-tls`, with this certificate in place of the one that etcd would make.
+    Unverified(KeyFiles),
     Files(PortFiles),
 }
 

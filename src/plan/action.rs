@@ -132,6 +132,8 @@ pub enum Outcome {
     OtherHistory(String),
     /// The snapshot or data that the task read is damaged. Trying again would not help.
     Damaged(String),
+    /// A build's source may be sound, but the snapshot that it takes the users from is damaged.
+    UsersDamaged(String),
     /// The snapshot is sound, and the journal after it can be replayed only this far.
     JournalEnds(JournalEnd),
     /// The gate is closed, which is no failure.

@@ -5,7 +5,8 @@ use super::situation::{Situation, all_reports};
 use super::source::{self, Choice};
 use super::{Fate, Rule, StoreView, Task, Wait, access, wait};
 use crate::cluster::{
-    Cause, Claim, Cluster, EventKind, Generation, Holding, Loss, Member, Origin, OwnData, Phase, Record, Role, Source,
+    Cause, Claim, Cluster, EventKind, Generation, Holding, Loss, Member, Origin, OwnData, Phase, Record, Role,
+    SnapshotName, Source, Terms,
 };
 
 /// More revisions than any cluster can have handed out since it was last heard of.
@@ -29,9 +30,10 @@ pub(super) fn form(now: &Situation, store: &StoreView, record: &Record) -> Rule 
         Ok(choice) => choice,
         Err(reason) => return wait(reason),
     };
-    // Better data has come, or ours was damaged. A new id keeps the two builds' backups apart.
-    let Some(claim) = own_claim.filter(|claim| claim.source == choice.source) else {
-        return stake(now, store, record, choice.source);
+    let terms = terms(now, store, record, &choice);
+    // Better data has come, ours was damaged, or more is known of the loss. A new id keeps the two builds' backups apart.
+    let Some(claim) = own_claim.filter(|claim| claim.source == choice.source && claim.terms == terms) else {
+        return stake(now, store, record, &choice);
     };
     match now.data().filter(|data| data.generation == claim.generation && now.has_whole_data()) {
         Some(data) => commit(now, store, record, claim, data, choice),
@@ -74,12 +76,13 @@ fn highest_revision(now: &Situation, store: &StoreView, record: &Record, counts:
         .unwrap_or(0)
 }
 
-pub(super) fn new_claim(now: &Situation, store: &StoreView, record: &Record, source: Option<Source>) -> Claim {
+pub(super) fn new_claim(now: &Situation, store: &StoreView, record: &Record, choice: &Choice) -> Claim {
+    let (source, terms) = (choice.source.clone(), terms(now, store, record, choice));
     let first_revision = source.as_ref().map_or(1, |source| {
         highest_revision(now, store, record, |_| true).max(source.backup.revision()).saturating_add(REVISION_GAP)
     });
     let generation = Generation { number: record.generation_number().saturating_add(1), id: now.seen.random };
-    Claim { generation, seat: now.seen.me.clone(), boot: now.seen.boot, source, first_revision }
+    Claim { generation, seat: now.seen.me.clone(), boot: now.seen.boot, source, terms, first_revision }
 }
 
 pub(super) fn describe(claim: &Claim) -> String {
@@ -87,8 +90,8 @@ pub(super) fn describe(claim: &Claim) -> String {
     format!("{} is forming generation {} from {from}", claim.seat.name, claim.generation.number)
 }
 
-fn stake(now: &Situation, store: &StoreView, record: &Record, source: Option<Source>) -> Rule {
-    let claim = new_claim(now, store, record, source);
+fn stake(now: &Situation, store: &StoreView, record: &Record, choice: &Choice) -> Rule {
+    let claim = new_claim(now, store, record, choice);
     now.swap(record, EventKind::Formation, describe(&claim), |next| next.claim = Some(claim))
 }
 
@@ -102,23 +105,44 @@ fn all_writes_are_uploaded(now: &Situation, cluster: &Cluster) -> bool {
     !cluster.some_set_has_quorum(|member| !has_uploaded(member))
 }
 
+/// The highest revision that the generation which ends is known to have reached.
+fn highest_known_revision(now: &Situation, store: &StoreView, record: &Record) -> i64 {
+    highest_revision(now, store, record, |generation| Some(generation) == record.generation())
+}
+
+/// The newest snapshot of data that has diverged from the source's.
+fn other_history<'a>(store: &'a StoreView, record: &Record, source: &Source) -> Option<&'a SnapshotName> {
+    let diverged = record.generation()?.diverged();
+    store.catalog.of(diverged).next().filter(|_| diverged != source.backup.snapshot.generation).map(|it| &it.name)
+}
+
+/// None at first boot.
+fn loss(now: &Situation, store: &StoreView, record: &Record, choice: &Choice) -> Option<Loss> {
+    let (ended, source) = (record.cluster.as_ref()?, choice.source.as_ref()?);
+    // A disk that has gone back has forgotten writes that it had acknowledged.
+    let disks_are_sound = record.ending.as_ref().is_none_or(|ending| ending.cause == Cause::QuorumLost);
+    let is_newest = choice.passed_over.is_empty()
+        && choice.journal_damage.is_none()
+        && other_history(store, record, source).is_none();
+    let reaches_the_end = source.backup.snapshot.generation == ended.generation
+        && highest_known_revision(now, store, record) <= source.backup.revision();
+    Some(match reaches_the_end {
+        false => Loss::Certain,
+        true if disks_are_sound && is_newest && all_writes_are_uploaded(now, ended) => Loss::None,
+        true => Loss::Possible,
+    })
+}
+
+fn terms(now: &Situation, store: &StoreView, record: &Record, choice: &Choice) -> Terms {
+    let decide = |source| super::terms::decide(now, store, record, source, loss(now, store, record, choice));
+    choice.source.as_ref().map(decide).unwrap_or_default()
+}
+
 fn origin(now: &Situation, store: &StoreView, record: &Record, choice: Choice) -> Option<Origin> {
-    let (Choice { passed_over, journal_damage, .. }, source) = (&choice, choice.source.clone()?);
-    let highest_known_revision =
-        highest_revision(now, store, record, |generation| Some(generation) == record.generation());
-    let from = source.backup.snapshot.generation;
-    let diverged = record.generation().map(Generation::diverged).filter(|diverged| *diverged != from);
-    let other_history = diverged.and_then(|it| store.catalog.of(it).next()).map(|snapshot| snapshot.name.clone());
-    let loss = record.cluster.as_ref().map(|ended| {
-        // A disk that has gone back has forgotten writes that it had acknowledged.
-        let disks_are_sound = record.ending.as_ref().is_none_or(|ending| ending.cause == Cause::QuorumLost);
-        let is_newest = passed_over.is_empty() && journal_damage.is_none() && other_history.is_none();
-        match from == ended.generation && highest_known_revision <= source.backup.revision() {
-            false => Loss::Certain,
-            true if disks_are_sound && is_newest && all_writes_are_uploaded(now, ended) => Loss::None,
-            true => Loss::Possible,
-        }
-    });
+    let source = choice.source.clone()?;
+    let (loss, terms) = (loss(now, store, record, &choice), terms(now, store, record, &choice));
+    let (highest_known_revision, other_history) =
+        (highest_known_revision(now, store, record), other_history(store, record, &source).cloned());
     let (ended, cause, by) = match (record.phase, &record.ending, &record.cluster) {
         (Phase::Restoring, ..) => (Some(now.seen.time), None, record.restore.as_ref().and_then(|it| it.by.clone())),
         (_, Some(ending), _) => (Some(ending.time), Some(ending.proof.clone()), ending.by.clone()),
@@ -129,6 +153,7 @@ fn origin(now: &Situation, store: &StoreView, record: &Record, choice: Choice) -
     let last_write = now.memory.last_write;
     Some(Origin {
         source,
+        terms,
         highest_known_revision,
         passed_over,
         journal_damage,
@@ -143,7 +168,7 @@ fn origin(now: &Situation, store: &StoreView, record: &Record, choice: Choice) -
 
 fn commit(now: &Situation, store: &StoreView, record: &Record, claim: &Claim, data: &OwnData, choice: Choice) -> Rule {
     if store.catalog.of(claim.generation).next().is_none() {
-        return stake(now, store, record, claim.source.clone());
+        return stake(now, store, record, &choice);
     }
     let origin = origin(now, store, record, choice);
     let how = origin.as_ref().map_or("empty".to_owned(), Origin::to_string);

@@ -221,7 +221,7 @@ impl Memory {
         }
         let damage = match outcome {
             Outcome::Failed(error) => return self.note_failure(action, error),
-            Outcome::Damaged(why) | Outcome::Declined(why) => Some(why.clone()),
+            Outcome::Damaged(why) | Outcome::UsersDamaged(why) | Outcome::Declined(why) => Some(why.clone()),
             Outcome::JournalEnds(end) => Some(end.to_string()),
             Outcome::Done
             | Outcome::Compared(_)
@@ -265,6 +265,9 @@ impl Memory {
                 let snapshot = source.backup.snapshot.clone();
                 match outcome {
                     Outcome::JournalEnds(end) => drop(self.journal_ends.insert(snapshot, end.clone())),
+                    Outcome::UsersDamaged(_) => {
+                        self.damaged.extend(claim.terms.users_from.clone().map(|it| (it, false)))
+                    }
                     _ => drop(self.damaged.insert((snapshot, source.external))),
                 }
             }

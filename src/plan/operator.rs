@@ -6,10 +6,11 @@ use jiff::Timestamp;
 
 use crate::cluster::{Cause, Cluster, Ending, Event, EventKind, Id, Phase, Record, RestoreRequest, Role, Scope};
 
-/// Who gives a command, and when.
+/// Who gives a command, when, and why.
 pub struct Operator {
     pub name: String,
     pub time: Timestamp,
+    pub reason: Option<String>,
 }
 
 pub struct Recover<'a> {
@@ -18,6 +19,7 @@ pub struct Recover<'a> {
     pub answering: &'a BTreeSet<Id>,
     /// The scope to move the deployment to, if the configuration is outside the record's.
     pub move_to: Option<Scope>,
+    pub keeps_leases: bool,
 }
 
 fn cluster(record: &Record) -> Result<&Cluster, String> {
@@ -35,12 +37,13 @@ fn no_such_member(cluster: &Cluster, name: &str) -> String {
 
 impl Operator {
     fn next(&self, record: &Record, text: String) -> Record {
-        record.next(Event { kind: EventKind::Operator, time: self.time, by: self.name.clone(), text })
+        let (by, reason) = (self.name.clone(), self.reason.clone());
+        record.next(Event { kind: EventKind::Operator, time: self.time, by, text, reason })
     }
 
     /// For the history alone.
-    pub fn remark(&self, record: &Record, text: String) -> Record {
-        self.next(record, text)
+    pub fn remark(&self, record: &Record, text: &str) -> Record {
+        self.next(record, text.to_owned())
     }
 
     pub fn set_paused(&self, record: &Record, paused: bool) -> Record {
@@ -146,9 +149,16 @@ impl Operator {
         texts.extend(recovers.then(|| "recovery is released".to_owned()));
         let mut next = self.next(record, texts.join("; "));
         if recovers && record.phase == Phase::Active {
-            let found = Ending { time: self.time, cause: Cause::QuorumLost, proof: cluster.losses(), by: None };
+            let found = Ending {
+                time: self.time,
+                cause: Cause::QuorumLost,
+                proof: cluster.losses(),
+                by: None,
+                keeps_leases: false,
+            };
             next.ending = Some(Ending { by: Some(self.name.clone()), ..next.ending.unwrap_or(found) });
         }
+        next.ending.iter_mut().for_each(|ending| ending.keeps_leases |= command.keeps_leases);
         next.cluster = Some(cluster);
         next.recovery_released = recovers;
         next.scope = command.move_to.clone().unwrap_or(next.scope);

@@ -60,8 +60,9 @@ pub(super) fn end(now: &Situation, record: &Record, cause: Cause, proof: String)
     let (number, verb) = (record.generation_number(), if is_held { "a recovery is needed" } else { "recovering" });
     let text = format!("{verb}: generation {number} ends, since {proof}");
     let by = record.ending.as_ref().and_then(|ending| ending.by.clone());
+    let keeps_leases = record.ending.as_ref().is_some_and(|ending| ending.keeps_leases);
     now.swap(record, EventKind::Recovery, text, |next| {
-        next.ending = Some(Ending { time: now.seen.time, cause, proof, by });
+        next.ending = Some(Ending { time: now.seen.time, cause, proof, by, keeps_leases });
         if !is_held {
             (next.phase, next.restore) = (Phase::Recovering, None);
         }

@@ -150,11 +150,11 @@ fn first_boot(now: &Situation, store: &StoreView) -> Rule {
     if let Some(reason) = now.unfit() {
         return wait(reason);
     }
-    let (source, mut record) = match (source::first(now, store), first_record(now, store)) {
-        (Ok(choice), Ok(record)) => (choice.source, record),
+    let (choice, mut record) = match (source::first(now, store), first_record(now, store)) {
+        (Ok(choice), Ok(record)) => (choice, record),
         (Err(reason), _) | (_, Err(reason)) => return wait(reason),
     };
-    let claim = formation::new_claim(now, store, &record, source);
+    let claim = formation::new_claim(now, store, &record, &choice);
     record.event.text = formation::describe(&claim);
     record.claim = Some(claim);
     act(Action::Swap(Box::new(record)))

@@ -404,3 +404,27 @@ fn of_two_last_members_that_are_being_removed_the_corrupt_one_goes_and_the_other
     let Step::Act(Action::SaveState(state)) = step_with(1) else { panic!("the last member stays") };
     assert!(state.data.unwrap().retired.is_some());
 }
+
+#[test]
+fn a_build_that_kept_the_leases_is_not_committed_once_a_loss_shows() {
+    let mut scene = Scene::new(Phase::Recovering);
+    let generation = scene.cluster().generation;
+    scene.data = None;
+    (scene.cluster().lost, scene.cluster().uploaded) = ([A, B, C].into(), [A, B].into());
+    let name = SnapshotName::new(generation, Position::new(100, 1, false), scene.seen.time, "a");
+    scene.catalog.snapshots.insert(Snapshot { name, size: 1, tag: String::new(), stored: scene.seen.time });
+    scene.seen.tail = Some(Ok(Tail::new(generation, 100, Vec::new()).into()));
+    let form = |scene: &mut Scene| {
+        scene.decide();
+        let (settings, store) = (settings(), scene.seen.store.as_ref().unwrap());
+        formation::form(&Situation::new(&scene.seen, &scene.memory, &settings), store, &scene.record).break_value()
+    };
+    for (highest_reported, ends_leases) in [(100, false), (101, true)] {
+        let report = scene.report("c", C, false, None);
+        scene.reports.insert("c".to_owned(), Report { revision: Some(highest_reported), ..report });
+        let Some(Step::Act(Action::Swap(claimed))) = form(&mut scene) else { panic!("no claim is made") };
+        assert_eq!(claimed.claim.as_ref().unwrap().terms.ends_leases, ends_leases);
+        scene.record = *claimed;
+        assert!(matches!(form(&mut scene), Some(Step::Act(Action::Begin(Task::Build(..))))));
+    }
+}

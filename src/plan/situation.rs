@@ -179,6 +179,7 @@ impl<'a> Situation<'a> {
             && !self.seen.stopping
             && !self.is_leaving()
             && !self.is_corrupt()
+            && !super::consistency::is_outvoted(self)
             // Without the store the turn cannot be given back, and nothing is begun either.
             && !(self.has_defrag_turn() && (self.trusted().is_some() || self.seen.task == Some(Task::Defragment)))
     }
@@ -198,7 +199,7 @@ impl<'a> Situation<'a> {
     }
 
     pub fn event(&self, kind: EventKind, text: String) -> Event {
-        Event { kind, time: self.seen.time, by: self.seen.me.name.clone(), text }
+        Event { kind, time: self.seen.time, by: self.seen.me.name.clone(), text, reason: None }
     }
 
     pub fn swap(&self, record: &Record, kind: EventKind, text: String, change: impl FnOnce(&mut Record)) -> Rule {

@@ -11,7 +11,7 @@ use crate::plan::{self, Wait};
 
 impl World {
     fn operator(&self) -> Operator {
-        Operator { name: "operator".to_owned(), time: self.time(0) }
+        Operator { name: "operator".to_owned(), time: self.time(0), reason: None }
     }
 
     /// Like a node, a command must not build on a record that the backups or a report show to be old.
@@ -33,7 +33,14 @@ impl World {
     }
 
     fn restore_request(&mut self, record: &Record, backup: Backup) {
-        let request = RestoreRequest { id: self.new_id(), backup, expires: self.time(60_000), by: None };
+        let request = RestoreRequest {
+            id: self.new_id(),
+            backup,
+            expires: self.time(60_000),
+            by: None,
+            ends_leases: true,
+            keeps_users: true,
+        };
         self.submit("operator: restore", self.operator().request_restore(record, request));
     }
 
@@ -69,14 +76,19 @@ impl World {
         self.kill(h, until);
         self.destroy(Some(data));
         self.rafts[data.raft].banished |= 1 << data.peer;
-        let command = Recover { gone: &[self.hosts[h].name.clone()], answering: &BTreeSet::new(), move_to: None };
+        let command = Recover {
+            gone: &[self.hosts[h].name.clone()],
+            answering: &BTreeSet::new(),
+            move_to: None,
+            keeps_leases: false,
+        };
         self.submit("operator: gone too soon", self.operator().recover(&record, &command));
     }
 
     /// Declares gone only what truly is: to declare a live majority gone is outside G1.
     fn recover(&mut self, record: &Record, move_to: Option<Scope>) {
         let Some(cluster) = &record.cluster else {
-            let command = Recover { gone: &[], answering: &BTreeSet::new(), move_to };
+            let command = Recover { gone: &[], answering: &BTreeSet::new(), move_to, keeps_leases: false };
             return self.submit("operator: move", self.operator().recover(record, &command));
         };
         let raft = self.rafts.iter().position(|raft| raft.generation == cluster.generation);
@@ -111,7 +123,7 @@ impl World {
             (None, true) if record.recovery_released => return,
             (None, true) => "operator: release",
         };
-        let command = Recover { gone: &gone, answering: &BTreeSet::new(), move_to };
+        let command = Recover { gone: &gone, answering: &BTreeSet::new(), move_to, keeps_leases: false };
         self.submit(label, self.operator().recover(record, &command));
     }
 

@@ -1,5 +1,6 @@
 //! The store in which supervisors meet and backups lie.
 
+mod clients;
 #[cfg(test)]
 mod contract;
 mod file;

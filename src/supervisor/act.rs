@@ -1,13 +1,15 @@
 //! Carries out an action. Nothing is decided here.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
 use super::{Child, Node, RunningTask, Supervisor, certificates, tasks};
+use crate::cluster::Record;
 use crate::durable::blocking;
 use crate::etcd::{DataDir, Flags, Process};
-use crate::plan::{Action, Launch, Observation, Outcome};
+use crate::plan::{Action, Fleet, Launch, Observation, Outcome};
 use crate::store::{Version, Written};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -67,10 +69,10 @@ impl Supervisor {
         if launch.join.is_some() {
             self.on_disk(DataDir::clear_member).await?;
         }
-        self.on_disk(DataDir::clear_certificates).await?;
         let node = self.node.clone();
-        blocking(move || certificates::write(&node)).await?;
+        blocking(move || certificates::prepare(&node)).await?;
         let Node { config, bind, keeper, data_dir, .. } = &*self.node;
+        let admitted_peers = keeper.admits_peers_by_address.then(|| self.member_addresses(seen));
         let certificates = data_dir.certificate_folder();
         let flags = Flags {
             config: &config.etcd,
@@ -79,13 +81,31 @@ impl Supervisor {
             keeper,
             certificates: &certificates,
             corruption_checks: config.upkeep.corruption_checks,
+            admitted_peers: admitted_peers.as_ref(),
         };
-        let process = Process::spawn(
-            flags.command(&self.node.programs, launch),
-            |line| tracing::info!(target: "etcd", "etcd: {line}"),
-        )?;
-        self.sources.child = Some(Child { process, member: launch.member });
+        let process = Process::spawn(flags.command(&self.node.programs, launch), crate::logging::forward_etcds)?;
+        self.sources.child = Some(Child { process, member: launch.member, admitted_peers });
         Ok(())
+    }
+
+    /// Those in the record, and in the list as it is now and as it was at start.
+    fn member_addresses(&self, seen: &Observation) -> BTreeSet<String> {
+        let record = self.memory.newest_record(seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref()));
+        let recorded = record.into_iter().flat_map(Record::members).map(|member| &member.seat.endpoint);
+        let configured = self.node.config.asg.members().iter().map(|member| &member.endpoint);
+        let listed = seen.fleet.iter().flat_map(Fleet::endpoints);
+        recorded.chain(configured).chain(listed).map(|endpoint| endpoint.address.clone()).collect()
+    }
+
+    /// etcd takes the admitted addresses only when it starts.
+    pub(super) fn unadmitted_peers(&self, seen: &Observation) -> Vec<String> {
+        let Some(admitted) = self.sources.child.as_ref().and_then(|child| child.admitted_peers.as_ref()) else {
+            return Vec::new();
+        };
+        let problem = |address| {
+            format!("one CA serves both ports, and etcd does not know {address} as a peer; restart this supervisor")
+        };
+        self.member_addresses(seen).difference(admitted).map(problem).collect()
     }
 
     pub(super) async fn stop_etcd(&mut self) {

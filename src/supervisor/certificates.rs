@@ -4,42 +4,83 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::Node;
+use crate::cluster::ClientCertificates;
 use crate::durable::blocking;
 use crate::http::{Board, Metrics};
+use crate::pki::{Expiry, Serving};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// The clients' certificates are read from the store once in so many check intervals.
+const CHECKS_PER_READ: u32 = 6;
 
-/// Before each start of etcd, whose directory may be a new one.
-pub(super) fn write(node: &Node) -> Result<()> {
+fn renew(node: &Node) -> Result<()> {
     if node.keeper.issues() { node.keeper.write(&node.data_dir.create_certificate_folder()?) } else { Ok(()) }
 }
 
-/// Returns the problems, as they change.
+/// Before each start of etcd, whose directory may be a new one.
+pub(super) fn prepare(node: &Node) -> Result<()> {
+    node.data_dir.clear_certificates()?;
+    renew(node)?;
+    match node.keeper.peer(&node.data_dir.certificate_folder()) {
+        Serving::Unverified(files) => node.data_dir.plant_peer_certificate(&files),
+        _ => Ok(()),
+    }
+}
+
+/// What `cert issue` has noted. While the store cannot be read, the last answer stands.
+fn watch_clients(node: Arc<Node>) -> watch::Receiver<ClientCertificates> {
+    let (publisher, noted) = watch::channel(ClientCertificates::default());
+    tokio::spawn(async move {
+        let mut logged = Vec::new();
+        while !publisher.is_closed() {
+            if let Ok(found) = node.ledger.client_certificates().await {
+                let problems = found.problems(Timestamp::now());
+                problems.iter().filter(|it| !logged.contains(*it)).for_each(|problem| tracing::warn!("{problem}"));
+                logged = problems;
+                publisher.send_replace(found);
+            }
+            tokio::time::sleep(node.config.check_interval.saturating_mul(CHECKS_PER_READ)).await;
+        }
+    });
+    noted
+}
+
+/// Returns this node's own problems, as they change.
 pub(super) fn tend(
     node: Arc<Node>,
     metrics: Arc<Metrics>,
     board: watch::Receiver<Board>,
 ) -> watch::Receiver<Vec<String>> {
     let (publisher, problems) = watch::channel(Vec::new());
-    let pause = (node.config.tls.cert_ttl / 60).min(LONGEST_PAUSE);
+    let (pause, mut clients) = ((node.config.tls.cert_ttl / 60).min(LONGEST_PAUSE), watch_clients(node.clone()));
     tokio::spawn(async move {
         while !publisher.is_closed() {
             let (node, etcd_runs) = (node.clone(), board.borrow().status.etcd_pid.is_some());
             let round = blocking(move || {
                 let is_due = etcd_runs && node.keeper.is_due(&node.data_dir.certificate_folder());
-                let failure = if is_due { write(&node).err() } else { None };
+                let failure = if is_due { renew(&node).err() } else { None };
                 let (expiries, mut problems) = node.keeper.survey(etcd_runs);
                 problems.extend(failure.map(|error| format!("cannot renew this node's certificates: {error:#}")));
                 Ok((expiries, problems))
             });
-            if let Ok((expiries, problems)) = round.await {
+            if let Ok((mut expiries, problems)) = round.await {
+                expiries.extend(clients.borrow().users.iter().map(|(user, certificate)| Expiry {
+                    purpose: "client",
+                    subject: format!("CN={user}"),
+                    time: certificate.ends,
+                    renew_by: certificate.renew_by(),
+                }));
                 metrics.note_certificates(&expiries);
                 publisher.send_replace(problems);
             }
-            tokio::time::sleep(pause).await;
+            tokio::select! {
+                () = tokio::time::sleep(pause) => {}
+                Ok(()) = clients.changed() => {}
+            }
         }
     });
     problems

@@ -16,6 +16,8 @@ pub struct Answers {
     pub applied: Option<MemberList>,
     /// Why members that are up cannot be asked.
     pub refusals: Vec<String>,
+    /// Those members.
+    pub refusing: BTreeSet<Id>,
     /// Whether our own member has auth on, if it has shown that.
     pub auth_on: Option<bool>,
 }
@@ -37,11 +39,12 @@ pub(super) async fn ask<'a>(
     dialer.retain(|known| endpoints.values().any(|endpoint| *endpoint == known));
     let probe = async |(id, endpoint): (&Id, &&Endpoint)| (*id, dialer.probe(endpoint, cluster, *id).await);
     let (mut answering, mut refusals) = (BTreeMap::<Id, (Client, Probe)>::new(), Vec::new());
-    let mut wants_a_login = false;
+    let (mut wants_a_login, mut refusing) = (false, BTreeSet::new());
     let mut note_failure = |id: Id, error: anyhow::Error| {
         wants_a_login |=
             own.is_some_and(|(own, _)| own == id) && error.downcast_ref().is_some_and(Refused::is_for_auth);
         let address = endpoints.get(&id).map_or("", |endpoint| &endpoint.address);
+        refusing.extend(error.is::<Refused>().then_some(id));
         refusals.extend(error.is::<Refused>().then(|| {
             format!(
                 "etcd at {address} is up, but cannot be asked: {error}; check the certificates and users on both sides"
@@ -79,7 +82,7 @@ pub(super) async fn ask<'a>(
     let quorum = quorum.filter(|list| answering.contains_key(&list.from));
     let auth_on = wants_a_login.then_some(true).or(quorum.as_ref().and_then(|list| Some(list.position?.auth_is_on())));
     let probes = answering.into_iter().map(|(id, (_, probe))| (id, probe)).collect();
-    Answers { probes, quorum, applied, refusals, auth_on }
+    Answers { probes, quorum, applied, refusals, refusing, auth_on }
 }
 
 /// The cluster behind these endpoints, with its members as one of them lists them.

@@ -14,6 +14,7 @@ mod startup;
 mod systemd;
 mod tasks;
 
+use std::collections::BTreeSet;
 use std::future::pending;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -66,6 +67,8 @@ struct Node {
 struct Child {
     process: Process,
     member: crate::cluster::Id,
+    /// As in `Flags`.
+    admitted_peers: Option<BTreeSet<String>>,
 }
 
 struct RunningTask {
@@ -186,8 +189,9 @@ impl Supervisor {
             self.narrator.note_journal(journal);
             let behind = Wait::BackupsBehind { allowance: self.settings.lag_allowance() };
             let behind = Vec::from_iter(decision.backlog.is_behind.then(|| behind.to_string()));
+            let unadmitted = self.unadmitted_peers(&seen);
             self.narrator.note_standing_problems(
-                [&self.certificate_problems.borrow()[..], &self.observer.refusals, &behind].concat(),
+                [&self.certificate_problems.borrow()[..], &unadmitted, &self.observer.refusals, &behind].concat(),
             );
             self.narrator.tell(
                 &decision,
@@ -276,9 +280,9 @@ impl Supervisor {
             Ok(config) => {
                 let old = &self.node.config;
                 let same_retirement = config.asg.retirement() == old.asg.retirement();
-                if !same_retirement
-                    || (Config { asg: old.asg.clone(), warnings: old.warnings.clone(), ..config }) != *old
-                {
+                let (asg, warnings, unstated_ports) =
+                    (old.asg.clone(), old.warnings.clone(), old.unstated_ports.clone());
+                if !same_retirement || (Config { asg, warnings, unstated_ports, ..config }) != *old {
                     tracing::warn!("only asg.members is read again on SIGHUP; the other changes need a restart");
                 }
                 tracing::info!("read the configuration again");

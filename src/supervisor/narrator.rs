@@ -8,7 +8,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 use crate::backup::journal::Progress;
-use crate::cluster::{DrillName, EventKind, Phase, Record};
+use crate::cluster::DrillName;
 use crate::http::{Board, Metrics, NodeState, Status};
 use crate::plan::{Action, Change, Decision, Memory, Observation, Outcome, Request, Step, Task, Wait};
 
@@ -28,11 +28,39 @@ pub struct Narrator {
     /// Those that last for as long as they are seen.
     standing_problems: Vec<String>,
     last_drill: Option<DrillName>,
+    /// Whether the swap under way records a loss, a removal or a rebuild.
+    swap_is_a_setback: bool,
 }
 
-/// Whether this swap commits a generation in place of another.
-fn is_rebuilt(record: &Record) -> bool {
-    (record.event.kind, record.phase) == (EventKind::Formation, Phase::Active) && record.generation_number() > 1
+/// A loss or a removal, or a wait that only a person may be able to end.
+fn is_a_warning(step: &Step) -> bool {
+    use Wait::*;
+    matches!(
+        step,
+        Step::Wait(
+            NoQuorum { .. }
+                | Unsupervised(_)
+                | Release { .. }
+                | NothingToRestore(_)
+                | OlderDisk
+                | OtherHistory(_)
+                | Impostors(_)
+                | Disagreement
+                | CorruptionAlarm
+                | QuotaFull { .. }
+                | Disk(_)
+                | Mount { .. }
+                | Store(_)
+                | OutOfScope { .. }
+                | Version(_)
+                | PeerScheme { .. }
+        ) | Step::Act(
+            Action::SetAside(_)
+                | Action::KeepAside
+                | Action::Ask(_, Change::Remove(_) | Change::TakeLeadership(_))
+                | Action::Begin(Task::Compact(_) | Task::CheckData)
+        )
+    )
 }
 
 impl Narrator {
@@ -49,6 +77,7 @@ impl Narrator {
                 problems: BTreeMap::new(),
                 standing_problems: Vec::new(),
                 last_drill: None,
+                swap_is_a_setback: false,
             },
             reader,
         )
@@ -57,6 +86,8 @@ impl Narrator {
     pub fn tell(&mut self, decision: &Decision, seen: &Observation, memory: &Memory, etcd_pid: Option<u32>) {
         self.log(&decision.step);
         let record = memory.newest_record(seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref()));
+        self.swap_is_a_setback =
+            matches!(&decision.step, Step::Act(Action::Swap(next)) if next.shows_setback_since(record));
         let cluster = record.and_then(|record| record.cluster.as_ref());
         let probe = seen.running.and_then(|member| seen.probes.get(&member));
         let leader = decision.report.serving && probe.is_some_and(|probe| probe.leader == seen.running);
@@ -138,8 +169,7 @@ impl Narrator {
             _ if sentence == self.said => {}
             // It is a standing problem, and was logged as one.
             Step::Wait(Wait::BackupsBehind { .. }) => self.said = sentence,
-            Step::Wait(Wait::Impostors(_) | Wait::OtherHistory(_))
-            | Step::Act(Action::KeepAside | Action::Ask(_, Change::TakeLeadership(_))) => {
+            _ if is_a_warning(step) => {
                 tracing::warn!("{sentence}");
                 self.said = sentence;
             }
@@ -164,7 +194,7 @@ impl Narrator {
         self.metrics.note_outcome(action, outcome);
         match (action, outcome) {
             (Action::Begin(Task::Snapshot(..)), Outcome::Damaged(damage)) => self.note_problem(PAGES, damage.clone()),
-            (_, Outcome::Damaged(damage)) => {
+            (_, Outcome::Damaged(damage) | Outcome::UsersDamaged(damage)) => {
                 self.problems.remove(action.label());
                 tracing::error!("{damage}");
             }
@@ -187,12 +217,7 @@ impl Narrator {
             ) => {
                 self.problems.remove(action.label());
                 match action {
-                    Action::Swap(record)
-                        if record.ending.is_some() && record.event.kind == EventKind::Recovery
-                            || is_rebuilt(record) =>
-                    {
-                        tracing::warn!("{}", record.event.text)
-                    }
+                    Action::Swap(record) if self.swap_is_a_setback => tracing::warn!("{}", record.event.text),
                     Action::Swap(record) => tracing::info!("{}", record.event.text),
                     Action::StartEtcd(_) | Action::Begin(Task::Snapshot(..)) => drop(self.problems.remove(PAGES)),
                     _ => {}

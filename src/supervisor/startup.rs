@@ -37,6 +37,7 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
     };
     let me = discovery.me().clone();
     let keeper = Keeper::load(&config, Some(&me.endpoint.address)).map_err(Mistake)?;
+    keeper.check_etcd(programs.version).map_err(Mistake)?;
     let bind = bind_address(&config, &me.endpoint).await?;
     let ports = me.endpoint.ports;
     let listener = listen(bind, ports.status, "status").await?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::{Node, gate};
-use crate::backup::{self, Builder, Damaged, Diverged, Drill, Uploader, lineage};
+use crate::backup::{self, Builder, Damaged, Diverged, Drill, Edits, Uploader, lineage};
 use crate::cluster::{Backup, Claim, Generation, Id, LocalState, Record, Seat, Verdict, WriteTime, report_key};
 use crate::durable::{blocking, require_room};
 use crate::etcd::{compare, database_in, declare_users};
@@ -60,9 +60,7 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
         }
         Task::ProbeStore => super::act::in_time(ledger.probe_backups(&me.name)).await,
         Task::CheckData => backup::check_data(programs, data_dir.root(), data_dir.scratch()?.path()).await,
-        Task::Build(claim, record, access) => {
-            return build(node, me, &claim, *record, &access).await.map(Outcome::Built);
-        }
+        Task::Build(claim, record, access) => return build(node, me, &claim, *record, &access).await,
         Task::DeclareUsers { supervisors, .. } => {
             let edits = declare_users(&node.dialer.client(&me.endpoint).await?, acl, &supervisors).await?;
             if edits > 0 {
@@ -76,7 +74,8 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
             let first_revision = request.backup.revision().saturating_add(1);
             let (scratch, quota) = (scratch.path(), node.config.etcd.backend_quota);
             let builder = Builder { programs, scratch, founder: me, generation, first_revision, acl, access, quota };
-            builder.build(Some((ledger, &request.backup))).await.map(drop)
+            let edits = Edits { ends_leases: request.ends_leases, users: None };
+            builder.build(Some((ledger, &request.backup)), edits).await.map(drop)
         }
         Task::Verify(snapshot) => backup::verify(ledger, &snapshot.name.into()).await,
         Task::Drill(generation) => {
@@ -138,7 +137,7 @@ async fn last_write(source: Option<(&Ledger, &Backup)>) -> Option<WriteTime> {
     found.ok()?.ok()
 }
 
-async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &Access) -> Result<Option<WriteTime>> {
+async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &Access) -> Result<Outcome> {
     let acl = node.config.etcd.init_acl.as_ref();
     let source = match &claim.source {
         Some(source) if source.external => {
@@ -148,6 +147,14 @@ async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &A
         None => None,
     };
     let scratch = node.data_dir.scratch()?;
+    let users = match &claim.terms.users_from {
+        Some(snapshot) => match backup::read_users(&node.ledger, snapshot, scratch.path()).await {
+            Err(error) if error.is::<Damaged>() => return Ok(Outcome::UsersDamaged(format!("{error:#}"))),
+            other => Some(other?),
+        },
+        None => None,
+    };
+    let edits = Edits { ends_leases: claim.terms.ends_leases, users };
     let Claim { generation, first_revision, .. } = *claim;
     let builder = Builder {
         programs: &node.programs,
@@ -159,9 +166,11 @@ async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &A
         access,
         quota: node.config.etcd.backend_quota,
     };
-    let ((built, data), last_write) = tokio::try_join!(builder.build(source), async { Ok(last_write(source).await) })?;
+    let ((built, data), last_write) =
+        tokio::try_join!(builder.build(source, edits), async { Ok(last_write(source).await) })?;
     let uploader = Uploader { ledger: &node.ledger, generation, node: &me.name };
     uploader.file(&database_in(&built)).await.map_err(worth_retrying)?;
     let (data_dir, state) = (node.data_dir.clone(), LocalState { owner: me.clone(), record, data: Some(data) });
-    blocking(move || data_dir.install(&built, &state).map(|()| drop(scratch))).await.map(|()| last_write)
+    blocking(move || data_dir.install(&built, &state).map(|()| drop(scratch))).await?;
+    Ok(Outcome::Built(last_write))
 }

@@ -159,7 +159,7 @@ impl Moto {
             }
             let metadata = serve_metadata(&network.gateway(), id, address, "us-east-1a", || false, || false).await;
             let node = Node::new(id.to_owned(), address.to_owned(), folder.join(id), None);
-            let etcd = json!({"data-dir": node.data_dir(), "bin-dir": tools::folder("WARDEN_TEST_ETCD")});
+            let etcd = json!({"data-dir": node.data_dir(), "bind-address": address, "bin-dir": tools::folder("WARDEN_TEST_ETCD")});
             let config = json!({"asg": {"provider": "aws"}, "etcd": etcd, "snapshot": {"provider": "file", "dir": folder.join("store")}});
             std::fs::write(node.config_file(), config.to_string()).unwrap();
             let mut command = tools::command(WARDEN);

@@ -62,6 +62,21 @@ async fn a_corrupt_member_is_found_as_it_starts_and_keeps_no_sound_one_from_star
 }
 
 #[tokio::test]
+async fn during_a_pause_a_corrupt_member_is_not_ready() {
+    let site = Site::running(Platform::Static, 3).await;
+    site.put("key", TRUE_VALUE).await;
+    site.assert_members_agree().await;
+    site.cli(&["pause"]).await.succeeded();
+    let node = &site.nodes[0];
+    stop(&site.nodes[..1]).await;
+    assert!(node.corrupt_value(TRUE_VALUE.as_bytes()));
+    site.start_all();
+    until("it has compared", async || !node.status().await.is_null() && node.metric(COMPARED).await > 0).await;
+    until("it leaves service", async || node.status().await["state"] == "OK" && !node.is_ready().await).await;
+    throughout(Duration::from_secs(2), "it stays out", async || !node.is_ready().await).await;
+}
+
+#[tokio::test]
 async fn a_member_that_lacks_a_revision_is_found_though_it_refused_the_compaction_to_it() {
     let site = Site::running(Platform::Static, 3).await;
     site.put("key", TRUE_VALUE).await;

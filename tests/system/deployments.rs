@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::harness::node::{fetch, kill};
 use crate::harness::objects::files_in;
-use crate::harness::pki::{Key, Pair};
+use crate::harness::pki::{Authorities, Key, Pair, opens_peer_port};
+use crate::harness::site::Run;
 use crate::harness::{Clients, Node, Platform, Site, assert_contains, eventually, until};
 
 const EXAMPLE_ADDRESS: &str = "192.0.2.11";
@@ -97,6 +98,17 @@ async fn a_stateful_set_under_dns_names_with_one_ca() {
     }
     let mut anonymous = pod.etcd_as(Some(authority.anonymous().domain_name(SERVICE))).await;
     assert!(anonymous.get("key", None).await.is_err());
+
+    let member = Pair { cert: tls_folder(&site).join("member.crt"), key: tls_folder(&site).join("member.key") };
+    assert!(!opens_peer_port(pod, Some(&authority.sign("apiserver", &[]).await)).await);
+    // etcd also wants a member's call to come from an address that its certificate names.
+    let mut from_a_pod = site.network.on_host(&site.nodes[0].address, Path::new("curl"));
+    from_a_pod
+        .args(["--silent", "--fail", "--http1.1", "--insecure", "--cert"])
+        .arg(member.cert)
+        .arg("--key")
+        .arg(member.key);
+    Run::of(from_a_pod.arg(format!("https://{}:2380/members", pod.address))).await.succeeded();
 
     // From here on, only the root certificate lets the supervisors in.
     let mut etcd = pod.etcd().await;
@@ -195,6 +207,7 @@ async fn the_auxiliaries_of_a_genesis_host_give_way_and_stay_retired() {
         add_member(&mut site, "auxiliary-2", Some((&genesis, 20_000))).await,
     ];
     use_example(&mut site, "genesis.yaml");
+    site.connect_through(&Authorities::new(site.folder.path()).await.client).await;
     site.start_all();
     let identity = site.healthy().await;
     let clients = Clients::start(&site);

@@ -166,6 +166,7 @@ async fn a_survivor_that_returns_late_uploads_its_data_and_joins_anew() {
     assert_eq!(site.value("key").await, None);
     clients.assert_only_reported_loss(&site).await;
     let late = site.snapshots().await.into_iter().rfind(|snapshot| snapshot["generation"] == 1).unwrap();
+    assert_contains(site.overview().await["problems"].to_string(), late["name"].as_str().unwrap());
     site.cli(&["restore", "--snapshot", late["name"].as_str().unwrap(), "--yes"]).await.succeeded();
     site.healthy().await;
     assert_eq!(site.value("key").await.unwrap(), "only the survivor has this");

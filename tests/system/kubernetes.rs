@@ -69,6 +69,14 @@ impl ApiServer {
         until("the object is created", async || self.call("", &post).await.is_some_and(exists)).await;
     }
 
+    /// Events have leases, and the server gives the last one out again for a minute.
+    async fn record_event(&self, name: &str) {
+        let (path, object) = (CONFIG_MAPS.replace("configmaps", "events"), json!({"namespace": "default"}));
+        let event = json!({"metadata": {"name": name}, "involvedObject": object});
+        let is_stored = async || self.complaints(&path, &event).await.is_none_or(|it| it.contains("AlreadyExists"));
+        until("the event is recorded", is_stored).await;
+    }
+
     /// Returns what the server has to say against the object, and its warnings.
     async fn complaints(&self, path: &str, object: &Value) -> Option<String> {
         let mut post = self.curl_to(&format!("{path}?fieldValidation=Strict"));
@@ -118,7 +126,7 @@ async fn assert_accepts_the_manifest(server: &ApiServer) {
 }
 
 #[tokio::test]
-async fn kube_apiserver_outlives_the_loss_of_every_node() {
+async fn kube_apiserver_outlives_the_loss_of_every_node_and_a_restore() {
     let permissions = json!([
         {"mode": "readwrite", "key": "/registry", "prefix": true},
         {"mode": "readwrite", "key": "compact_rev_key"},
@@ -133,6 +141,7 @@ async fn kube_apiserver_outlives_the_loss_of_every_node() {
     let mut server = ApiServer::start(&site).await;
     server.create("before").await;
     assert_accepts_the_manifest(&server).await;
+    server.record_event("before").await;
     site.save_snapshot().await;
     server.create("lost").await;
     let mut old_watch = server.watch(&site.folder.path().join("old-events")).await;
@@ -155,5 +164,18 @@ async fn kube_apiserver_outlives_the_loss_of_every_node() {
     server.create("watched").await;
     until("a new watch shows a write", async || fs::read_to_string(&events).unwrap().contains(r#""name":"watched""#))
         .await;
+    server.record_event("after").await;
+
+    let snapshot = site.save_snapshot().await;
+    server.create("undone").await;
+    site.cli(&["restore", "--snapshot", &snapshot, "--yes"]).await.succeeded();
+    until("its cache shows the restored state", async || {
+        server.names("?resourceVersion=0").await.is_some_and(|it| it == ["after", "before", "watched"])
+    })
+    .await;
+    server.record_event("restored").await;
+    let events = Run::of(&mut server.curl_to(&CONFIG_MAPS.replace("configmaps", "events"))).await.json();
+    let names: Vec<&Value> = events["items"].as_array().unwrap().iter().map(|it| &it["metadata"]["name"]).collect();
+    assert!(["before", "after", "restored"].iter().all(|name| names.contains(&&json!(name))), "{names:?}");
     assert!(server.process.try_wait().unwrap().is_none());
 }

@@ -116,6 +116,7 @@ async fn prometheus_scrapes_a_cluster_and_answers_every_query_of_the_dashboard()
     shows(r#"ALERTS{alertname="WardenNoQuorum",cluster="orders"}"#, 1.0).await;
     site.terminate(&site.nodes.clone()[1..]).await;
     shows(r#"ALERTS{alertname="WardenRecovered",alertstate="firing"}"#, 1.0).await;
+    shows(r#"ALERTS{alertname="WardenWritesLost",alertstate="firing",severity="critical"}"#, 1.0).await;
     site.recovered_to(2).await;
     let recoveries =
         futures::future::join_all(site.nodes.iter().map(|node| node.metric("warden_recoveries_total"))).await;
@@ -168,4 +169,34 @@ async fn status_watches_until_it_is_interrupted() {
     shows("generation 1: healthy").await;
     crate::harness::node::signal(watcher.id().unwrap(), rustix::process::Signal::INT);
     assert!(watcher.wait().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn losses_removals_and_rebuilds_are_warnings_and_etcds_lines_keep_their_level() {
+    let site = Site::new(Platform::Static, 3, json!({})).await;
+    let restart_wiped = async |nodes: &[std::rc::Rc<crate::harness::Node>]| {
+        kill(nodes).await;
+        for node in nodes {
+            let _ = fs::remove_dir_all(node.data_dir());
+            node.spawn(site.command(node, &["run", "--log-level", "warn"]));
+        }
+    };
+    let log = || site.nodes.iter().map(|node| node.log()).collect::<String>();
+    let is_ours = |line: &&str| !line.contains(" etcd: ");
+    let warns = async |words: &str| {
+        let is_it = |line: &str| line.contains(" WARN ") && line.contains(words);
+        until(&format!("a warning has {words:?}"), async || log().lines().filter(is_ours).any(is_it)).await;
+    };
+    restart_wiped(&site.nodes).await;
+    site.healthy().await;
+    assert!(!log().lines().filter(is_ours).any(|line| line.contains("generation")), "a first boot is no setback");
+    assert_contains(log(), r#"WARN etcd: {"level":"warn""#);
+
+    restart_wiped(&site.nodes[..1]).await;
+    warns("is lost: its node finds its data gone").await;
+    warns("was removed").await;
+    site.healthy().await;
+    restart_wiped(&site.nodes).await;
+    warns("is forming generation 2").await;
+    warns("generation 2 is active, rebuilt automatically").await;
 }

@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::harness::backups::age_of;
 use crate::harness::node::{kill, stop};
+use crate::harness::pki::{Key, Pair};
 use crate::harness::site::{Run, WARDEN};
 use crate::harness::tools::{self, etcd_tool};
 use crate::harness::{Clients, Platform, Site, assert_contains, throughout, until};
@@ -238,6 +239,28 @@ async fn a_laptop_with_only_the_store_lists_and_exports() {
         laptop(&["snapshot", "export", "--output", output.to_str().unwrap()]).await.succeeded(),
         "holds revision 2",
     );
+}
+
+#[tokio::test]
+async fn a_laptop_with_a_made_up_member_verifies_and_changes_nothing() {
+    let site = Site::running(Platform::Static, 1).await;
+    let members = json!([{"name": "laptop", "address": "192.0.2.1"}]);
+    let missing = json!({"client-ca": {"cert-file": "/nowhere/ca.crt", "key-file": "/nowhere/ca.key"}});
+    for (tls, result) in [(json!({}), "equals the cluster"), (missing, "was not compared")] {
+        site.nodes[0].settings.replace(json!({"asg": {"name": "laptop", "members": members}, "tls": tls}));
+        assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), result);
+    }
+    site.cli(&["pause"]).await.failed(1, "with other members than the configuration's");
+    site.nodes[0].settings.replace(json!({"name": "billing"}));
+    site.cli(&["snapshot", "verify"]).await.failed(1, "correct `name` or `snapshot`");
+}
+
+#[tokio::test]
+async fn a_member_that_refuses_the_operators_certificate_is_not_declared_gone() {
+    let site = Site::running(Platform::Secure, 1).await;
+    let stranger = Pair::authority(site.folder.path(), "stranger", Key::EcPkcs8).await;
+    site.nodes[0].settings.replace(json!({"tls": {"client-ca": stranger.config()}}));
+    site.cli(&["recover", "--gone", &site.nodes[0].name, "--yes"]).await.failed(1, "still answers");
 }
 
 #[tokio::test]

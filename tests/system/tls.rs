@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::harness::node::{kill, stop};
 use crate::harness::objects::files_in;
-use crate::harness::pki::{Authorities, Key, Pair, ROOT_PASSWORD, acl, openssl};
+use crate::harness::pki::{Authorities, Key, Pair, ROOT_PASSWORD, acl, opens_peer_port, openssl};
 use crate::harness::site::{Run, overlay};
 use crate::harness::tools::{command, etcd_tool};
 use crate::harness::{Clients, Node, Platform, Site, assert_contains, eventually, throughout, until};
@@ -26,16 +26,6 @@ async fn expiry(node: &Node, purpose: &str) -> i64 {
 
 async fn write_as(node: &Node, tls: Option<TlsOptions>, key: &str) -> Result<(), String> {
     node.etcd_as(tls).await.put(key, "x", None).await.map(drop).map_err(|error| error.to_string())
-}
-
-/// Whether the peer port answers a caller with this certificate.
-async fn opens_peer_port(node: &Node, own: Option<&Pair>) -> bool {
-    let mut curl = command("curl");
-    curl.args(["--silent", "--fail", "--http1.1", "--insecure", &format!("https://{}:2380/members", node.address)]);
-    if let Some(own) = own {
-        curl.arg("--cert").arg(&own.cert).arg("--key").arg(&own.key);
-    }
-    Run::of(&mut curl).await.code == 0
 }
 
 #[tokio::test]

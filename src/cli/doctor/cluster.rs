@@ -77,6 +77,7 @@ pub async fn store(findings: &mut Findings, deployment: &Deployment, place: Opti
     // Nothing is written to another deployment's store.
     let text = findings.require("store", owner())?;
     findings.add("store", Grade::Ok, text);
+    findings.warn("certificates", deployment.client_certificate_problems().await);
     let eco = async { anyhow::Ok(ledger.latest_of_eco(&ledger.with_ecos(Catalog::default()).await?).await) };
     if let Some((snapshot, time)) = findings.require("store", in_time(eco).await.context(remedy))? {
         let formed = record.and_then(|record| record.cluster.as_ref()).map(|cluster| cluster.formed);

@@ -129,8 +129,9 @@ fn sync_time(folder: &Path) -> Result<Duration> {
     times.get(times.len().saturating_sub(1) * 99 / 100).copied().context("nothing was synced")
 }
 
-pub fn certificates(findings: &mut Findings, config: &Config, me: Option<&Seat>) {
-    let keeper = Keeper::load(config, me.map(|me| me.endpoint.address.as_str()));
+pub fn certificates(findings: &mut Findings, config: &Config, me: Option<&Seat>, etcd: Option<Version>) {
+    let keeper = Keeper::load(config, me.map(|me| me.endpoint.address.as_str()))
+        .and_then(|keeper| etcd.map_or(Ok(()), |version| keeper.check_etcd(version)).map(|()| keeper));
     let Some(keeper) = findings.require("certificates", keeper) else { return };
     let (expiries, problems) = keeper.survey(false);
     match expiries.iter().min_by_key(|expiry| expiry.time) {

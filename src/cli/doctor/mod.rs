@@ -62,13 +62,14 @@ impl Findings {
 pub async fn run(arguments: Arguments) -> Result<()> {
     let (deployment, mut findings) = (Deployment::open(&arguments.file)?, Findings::default());
     let config = &deployment.config;
+    arguments.file.check_protection(config)?;
     findings.add("configuration", Grade::Ok, format_args!("{} is valid", arguments.file.path.display()));
     findings.warn("configuration", config.warnings.clone());
     let version = host::etcd(&mut findings, config).await;
     host::disk(&mut findings, config).await;
     let place = cluster::discovery(&mut findings, config).await;
     let me = place.as_ref().map(|place| &place.me);
-    host::certificates(&mut findings, config, me);
+    host::certificates(&mut findings, config, me, version);
     if let Some(me) = me {
         host::ports(&mut findings, config, me).await;
     }

@@ -251,6 +251,13 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
         last_drill = Some(LastDrill { time: drill.time, result: drill.verdict, text });
     }
     let unlisted = restorable.as_ref().err().map(|error| format!("{error:#}"));
+    let late = cluster.and_then(|cluster| cluster.origin.as_ref()?.late_upload(catalog?)).map(|snapshot| {
+        format!(
+            "a survivor has uploaded writes that the recovery lost; `etcd-warden restore --snapshot {snapshot} --dry-run` \
+             shows them, until that expires after snapshot.ttl"
+        )
+    });
+    let ending = if view.is_ok() { deployment.client_certificate_problems().await } else { Vec::new() };
     Overview {
         restorable_revision: found.map(|found| found.end.revision),
         restorable_time: found.map(|found| found.end.time),
@@ -277,7 +284,13 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
             .map(Listed::from),
         origin: cluster.and_then(|cluster| cluster.origin.clone()),
         alarms,
-        problems: [answers.refusals, problems(&view, &statuses), unlisted.into_iter().chain(zone).collect()].concat(),
+        problems: [
+            answers.refusals,
+            problems(&view, &statuses),
+            unlisted.into_iter().chain(zone).chain(late).collect(),
+            ending,
+        ]
+        .concat(),
     }
 }
 

@@ -1,8 +1,8 @@
 //! Changes a private bbolt file the way bbolt does: new pages at its end, and then a new root.
 //!
-//! Two changes are enough for a replay: entries after a bucket's last, and a bucket written anew. The pages that they
-//! replace are left unreachable, and bbolt finds them free, since the file then says that it has no free list.
-//! A copy is made the same way, with every bucket written anew into an empty file.
+//! There are three changes: entries after a bucket's last, new values for some entries, and a bucket written anew. The
+//! pages that they replace are left unreachable, and bbolt finds them free, since the file then says that it has no
+//! free list. A copy is made the same way, with every bucket written anew into an empty file.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, ensure};
 use prost::bytes::Bytes;
 
-use super::{BRANCH, BUCKET_HEADER, ELEMENT, Element, LEAF, Meta, Node, PAGE_HEADER, Tree, checksum};
+use super::{BRANCH, BUCKET_HEADER, DEEPEST, ELEMENT, Element, LEAF, Meta, Node, PAGE_HEADER, Tree, checksum};
 
 const META_PAGE: u16 = 4;
 const META_PAGES: u64 = 2;
@@ -71,7 +71,7 @@ impl Appender {
     }
 
     /// Returns the top page.
-    fn finish(mut self, writer: &mut Writer) -> Result<u64> {
+    pub fn finish(mut self, writer: &mut Writer) -> Result<u64> {
         let mut level = 0;
         loop {
             let entry = writer.write_node(level == 0, &self.edge[level])?;
@@ -129,6 +129,39 @@ impl Writer {
         Ok(Element { key, child: number, ..Element::default() })
     }
 
+    /// Gives a bucket's entries the values that `change` returns, and writes only the pages that this affects. Returns
+    /// the bucket's new top page, unless nothing has changed.
+    pub fn rewrite(
+        &mut self,
+        top: Node,
+        change: &mut impl FnMut(&Element) -> Result<Option<Bytes>>,
+    ) -> Result<Option<u64>> {
+        let mut pages_left = self.tree.meta.pages;
+        self.rewrite_below(top, (DEEPEST, &mut pages_left), change)
+    }
+
+    fn rewrite_below(
+        &mut self,
+        mut node: Node,
+        (levels_left, pages_left): (usize, &mut u64),
+        change: &mut impl FnMut(&Element) -> Result<Option<Bytes>>,
+    ) -> Result<Option<u64>> {
+        ensure!(levels_left > 0 && *pages_left > 0, "its pages form a loop");
+        *pages_left -= 1;
+        let mut has_changed = false;
+        for element in &mut node.elements {
+            if !node.is_leaf {
+                let below =
+                    self.rewrite_below(self.tree.node(element.child)?, (levels_left - 1, pages_left), change)?;
+                has_changed |= below.is_some();
+                element.child = below.unwrap_or(element.child);
+            } else if let Some(value) = change(element)? {
+                (element.value, has_changed) = (value, true);
+            }
+        }
+        has_changed.then(|| Ok(self.write_node(node.is_leaf, &node.elements)?.child)).transpose()
+    }
+
     fn flush(&mut self) -> Result<()> {
         let page_size = self.tree.meta.page_size;
         self.tree.file.write_all_at(&self.unwritten, self.written * page_size)?;
@@ -138,9 +171,19 @@ impl Writer {
     }
 
     /// Puts these in the place of the buckets of the same names. The file ends with its last page afterwards.
-    pub fn commit(self, buckets: Vec<(&[u8], Appender)>) -> Result<()> {
+    pub fn commit(mut self, buckets: Vec<(&[u8], Appender)>) -> Result<()> {
+        let pages = self.finish_all(buckets)?;
+        self.commit_pages(pages)
+    }
+
+    /// The same, for buckets that are given by their top pages.
+    pub fn commit_pages(self, buckets: Vec<(&[u8], u64)>) -> Result<()> {
         let entries = self.tree.buckets()?;
         self.write_root(entries, buckets)
+    }
+
+    fn finish_all<'a>(&mut self, buckets: Vec<(&'a [u8], Appender)>) -> Result<Vec<(&'a [u8], u64)>> {
+        buckets.into_iter().map(|(name, bucket)| Ok((name, bucket.finish(self)?))).collect()
     }
 
     /// Ends a copy of `tree`, which has these buckets in the place of those of the same names.
@@ -158,14 +201,15 @@ impl Writer {
             })?;
             buckets.push((name, copy));
         }
-        self.write_root(entries, buckets)
+        let pages = self.finish_all(buckets)?;
+        self.write_root(entries, pages)
     }
 
-    fn write_root(mut self, mut entries: Vec<Element>, buckets: Vec<(&[u8], Appender)>) -> Result<()> {
-        for (name, bucket) in buckets {
+    fn write_root(mut self, mut entries: Vec<Element>, buckets: Vec<(&[u8], u64)>) -> Result<()> {
+        for (name, top) in buckets {
             let entry = entries.iter_mut().find(|entry| entry.key == name).context("it lacks a bucket")?;
             let sequence = entry.value.get(8..BUCKET_HEADER).context("it has a bucket that is cut short")?;
-            entry.value = [&bucket.finish(&mut self)?.to_le_bytes(), sequence].concat().into();
+            entry.value = [&top.to_le_bytes(), sequence].concat().into();
             entry.flags = IS_BUCKET;
         }
         let mut root = Appender::empty();

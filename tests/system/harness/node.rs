@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use super::pki::Credentials;
-use super::site::Run;
+use super::site::{Run, WARDEN};
 use super::{eventually, tools, until};
 
 pub struct Node {
@@ -30,6 +30,8 @@ pub struct Node {
     /// Its host's DNS name, if its peers call it by that.
     pub host_name: Option<String>,
     pub environment: Vec<(String, String)>,
+    /// The etcd-warden that is installed on it.
+    pub program: RefCell<PathBuf>,
     process: RefCell<Option<Child>>,
 }
 
@@ -96,6 +98,7 @@ impl Node {
             port_offset: 0,
             host_name: None,
             environment: Vec::new(),
+            program: RefCell::new(WARDEN.into()),
             process: RefCell::default(),
         }
     }

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 use etcd_client::{Certificate, Identity, TlsOptions};
 use serde_json::{Value, json};
 
+use super::Node;
 use super::site::Run;
-use super::tools::tool;
+use super::tools::{command, tool};
 
 pub const ROOT_PASSWORD: &str = "r00t-s3cret";
 
@@ -144,4 +145,14 @@ pub fn acl() -> Value {
         "roles": [{"name": "writing", "permissions": permissions}],
         "users": [{"name": "writer", "roles": ["writing"]}],
     })
+}
+
+/// Whether the peer port answers a caller with this certificate.
+pub async fn opens_peer_port(node: &Node, own: Option<&Pair>) -> bool {
+    let mut curl = command("curl");
+    curl.args(["--silent", "--fail", "--http1.1", "--insecure", &format!("https://{}:2380/members", node.address)]);
+    if let Some(own) = own {
+        curl.arg("--cert").arg(&own.cert).arg("--key").arg(&own.key);
+    }
+    Run::of(&mut curl).await.code == 0
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
 use std::rc::Rc;
 
 use rustix::process::Signal;
@@ -227,6 +226,10 @@ impl Site {
             config = example.clone();
             config["snapshot"].take();
             overlay(&mut config, &places);
+        } else if node.metadata.is_some() || !node.address.starts_with("127.") {
+            // Only a file whose addresses are all on loopback may leave these unsaid.
+            config["etcd"]["client-transport-security"] = json!({"auto-tls": false});
+            config["etcd"]["peer-transport-security"] = json!({"auto-tls": true});
         }
         overlay(&mut config, &self.settings);
         overlay(&mut config, &node.settings.borrow());
@@ -241,7 +244,7 @@ impl Site {
     /// `etcd-warden ARGUMENTS` on this node.
     pub fn command(&self, node: &Node, arguments: &[&str]) -> Command {
         self.write_config(node);
-        let mut command = self.network.on_host(&node.address, Path::new(WARDEN));
+        let mut command = self.network.on_host(&node.address, &node.program.borrow());
         command.args(arguments).arg("--config").arg(node.config_file()).envs(node.environment.clone());
         if let (Some(cloud), Some(metadata)) = (&self.cloud, &node.metadata) {
             command.env_remove("AWS_EC2_METADATA_DISABLED");
@@ -252,6 +255,12 @@ impl Site {
 
     pub async fn cli(&self, arguments: &[&str]) -> Run {
         Run::of(&mut self.command(&self.nodes[0], arguments)).await
+    }
+
+    /// Runs the line that a restore has printed to undo it.
+    pub async fn undo(&self, printed: &str) -> String {
+        let line = printed.lines().find_map(|line| line.strip_prefix("To undo: etcd-warden ")).unwrap();
+        self.cli(&line.split(' ').chain(["--yes"]).collect::<Vec<_>>()).await.succeeded()
     }
 
     pub fn start(&self, node: &Node) {

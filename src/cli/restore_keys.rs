@@ -1,0 +1,199 @@
+//! `restore --prefix`, `--key` and `--undo`: the only commands that write keys.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::operator::{Confirmation, Deployment};
+use super::output::{Progress, key, note, quoted, scratch, show, size};
+use super::restore::Wanted;
+use super::{interruptibly, point, wrong_call};
+use crate::backup::journal::ANY_REVISION;
+use crate::backup::keys::{PastKeys, Written, read_live, read_touched};
+use crate::backup::{assemble, check_file};
+use crate::cluster::{Backup, Position, Record};
+use crate::etcd::Client;
+use crate::plan::keys::{Difference, Keys, Permits, Revisions, Selector, differences};
+use crate::plan::timeline::Point;
+
+const CANNOT_READ: &str = "cannot read the keys as they are now";
+
+/// Writes to the running cluster, once the operator has agreed.
+pub struct KeyWriter<'a> {
+    deployment: &'a Deployment,
+    record: &'a Record,
+    confirmation: &'a Confirmation,
+    etcd: Client,
+}
+
+/// What is about to be written, and how it is told.
+struct Plan<'a> {
+    /// Completes "restoring 3 keys".
+    subject: String,
+    past: &'a PastKeys,
+    live: &'a Keys,
+    /// Why a difference is not undone. None: it is.
+    excuse: &'a dyn Fn(&[u8], Difference) -> Option<&'static str>,
+}
+
+fn name(selector: &Selector) -> String {
+    match selector {
+        Selector::Prefix(prefix) => format!("under {}", quoted(prefix)),
+        Selector::Key(key) => format!("at {}", quoted(key)),
+    }
+}
+
+impl<'a> KeyWriter<'a> {
+    pub async fn open(deployment: &'a Deployment, record: &'a Record, confirmation: &'a Confirmation) -> Result<Self> {
+        let etcd = deployment.member_with_a_quorum(record).await?;
+        let etcd =
+            etcd.context("no member with a quorum answers; run this on a host that can reach etcd's client port")?;
+        Ok(KeyWriter { deployment, record, confirmation, etcd })
+    }
+
+    pub async fn restore(&self, selectors: Vec<Selector>, wanted: Wanted<'_>, permits: Permits) -> Result<()> {
+        let selectors: Arc<[Selector]> = selectors.into();
+        let (revision, past) = self.read_past(&selectors, wanted).await?;
+        if let Some(empty) = selectors.iter().find(|it| !past.keys.keys().any(|key| it.matches(key))) {
+            bail!(
+                "nothing was written: revision {revision} has no key {}; check the spelling, or find the revision with \
+                 `etcd-warden journal log`",
+                name(empty)
+            );
+        }
+        let live = read_live(&self.etcd, selectors.iter().map(Selector::range)).await.context(CANNOT_READ)?;
+        let subject =
+            format!("{} to revision {revision}", selectors.iter().map(name).collect::<Vec<_>>().join(" and "));
+        let excuse = |_: &[u8], difference| match difference {
+            _ if permits.allow(difference) => None,
+            Difference::Created { .. } => Some("were created since, and stay; --prune deletes them"),
+            _ => Some("were changed since, and stay; --overwrite reverts them"),
+        };
+        self.carry_out(Plan { subject, past: &past, live: &live, excuse: &excuse }).await
+    }
+
+    async fn read_past(&self, selectors: &Arc<[Selector]>, wanted: Wanted<'_>) -> Result<(i64, PastKeys)> {
+        let select = async |database| {
+            let selectors = selectors.clone();
+            PastKeys::read(database, move |_, key| selectors.iter().any(|it| it.matches(key))).await
+        };
+        let read = async |backup: &Backup| {
+            let folder = scratch()?;
+            let read =
+                async { select(assemble(&self.deployment.ledger, backup, folder.path(), ANY_REVISION).await?.0).await };
+            Progress::during(&format!("reading {backup}"), read).await
+        };
+        match wanted {
+            Wanted::Point(point) => {
+                point::with_backup(self.deployment, point, read).await.map(|(backup, past)| (backup.revision(), past))
+            }
+            Wanted::Snapshot(backup) => Ok((backup.revision(), read(&backup).await?)),
+            Wanted::File(path) => {
+                let (position, folder) = (verify_file(path).await?, scratch()?);
+                // The values are copied into the database's folder, which must be ours.
+                let link = folder.path().join("snapshot.db");
+                std::os::unix::fs::symlink(std::path::absolute(path)?, &link)?;
+                Ok((position.revision, select(link).await?))
+            }
+        }
+    }
+
+    /// Takes back what these revisions wrote, and nothing that was written before, between or after them.
+    pub async fn undo(&self, revisions: Revisions) -> Result<()> {
+        let (first, last) = revisions.span().context("no revision is given")?.into_inner();
+        let read = async |before: &Backup| {
+            let (folder, backup) = (scratch()?, Backup::new(before.snapshot.clone(), last));
+            let (database, _) = assemble(&self.deployment.ledger, &backup, folder.path(), first - 1).await?;
+            let touched = Arc::new(read_touched(database.clone(), revisions.clone()).await?);
+            let earlier = touched.clone();
+            let counts = move |revision, key: &[u8]| earlier.get(key).is_some_and(|it| revision < it.first_revision);
+            Ok((touched, PastKeys::read(database, counts).await?))
+        };
+        let find = async {
+            // This waits for the journal to have them all.
+            let (end, ()) = point::with_backup(self.deployment, Point::Revision(last), async |_| Ok(())).await?;
+            let read = async |before: &Backup| match before.snapshot.generation == end.snapshot.generation {
+                true => read(before).await,
+                false => Err(wrong_call(anyhow!("--undo: these revisions are not of one generation"))),
+            };
+            point::with_backup(self.deployment, Point::Revision(first - 1), read).await
+        };
+        let (_, (touched, past)) = Progress::during("reading the journal", find).await?;
+        let ranges = touched.keys().map(|key| Selector::Key(key.clone()).range());
+        let live = read_live(&self.etcd, ranges).await.context(CANNOT_READ)?;
+        let excuse = |key: &[u8], difference: Difference| {
+            let is_as_left = touched.get(key).is_some_and(|it| it.left_at == difference.expected_revision());
+            (!is_as_left).then_some("were written again since, and stay")
+        };
+        let subject = format!("to what they were before revision {revisions}");
+        self.carry_out(Plan { subject, past: &past, live: &live, excuse: &excuse }).await
+    }
+
+    async fn carry_out(&self, Plan { subject, past, live, excuse }: Plan<'_>) -> Result<()> {
+        let mut lines = vec![format!("Restore the keys {subject}, in the running cluster:")];
+        let (mut changes, mut excused) = (Vec::new(), BTreeMap::<&str, usize>::new());
+        for (key, difference) in differences(&past.keys, live) {
+            lines.push(describe(key, difference, excuse(key, difference).is_none()));
+            match excuse(key, difference) {
+                Some(excuse) => *excused.entry(excuse).or_default() += 1,
+                None => changes.push((key, difference)),
+            }
+        }
+        lines.extend(excused.iter().map(|(excuse, count)| format!("{count} keys {excuse}.")));
+        if changes.is_empty() {
+            lines.push("Nothing to write.".to_owned());
+            return show(lines.join("\n"));
+        }
+        lines.push(format!(
+            "{} keys will be written, as new revisions. All other keys stay as they are.",
+            changes.len()
+        ));
+        if !self.confirmation.agreed(&lines, self.record).await? {
+            return Ok(());
+        }
+
+        let text = format!("restoring {} keys {subject}", changes.len());
+        self.deployment
+            .change(self.record, &self.confirmation.reason, |by, record| Ok(by.remark(record, &text)))
+            .await?;
+        let mut written = Written::default();
+        let writing = Progress::quietly("writing the keys", past.write_back(&self.etcd, &changes, &mut written));
+        // After Ctrl-C too, the operator must learn what was written.
+        let result = interruptibly(writing).await;
+        written.overtaken.iter().for_each(|changed| note(format_args!("left alone: {}", key(changed))));
+        show(format_args!("Restored {} keys.", written.keys))?;
+        if written.keys > 0 && !self.deployment.config.snapshot.journal_interval.is_zero() {
+            show(format_args!("To undo: etcd-warden restore --undo {}", written.revisions))?;
+        }
+        result.context("the last request may have been carried out too; run the command again for the rest")?;
+        let overtaken = written.overtaken.len();
+        ensure!(
+            overtaken == 0,
+            "{overtaken} keys were written by a client meanwhile; run the command again to see them"
+        );
+        Ok(())
+    }
+}
+
+pub async fn verify_file(path: &Path) -> Result<Position> {
+    let checked = Progress::during("verifying the file", check_file(path)).await;
+    let remedy = || format!("cannot restore {}; give a whole file from `etcdctl snapshot save`", path.display());
+    checked.with_context(remedy).map_err(wrong_call)
+}
+
+fn describe(changed: &[u8], difference: Difference, is_undone: bool) -> String {
+    let (mark, how) = match (difference, is_undone) {
+        (Difference::Deleted { was }, true) => ('+', format!("deleted since; {} come back", size(was.size as u64))),
+        (Difference::Changed { was, is }, true) => {
+            let (was, now) = (size(was.size as u64), size(is.size as u64));
+            ('~', format!("changed at revision {}; {was} replace {now}", is.mod_revision))
+        }
+        (Difference::Created { .. }, true) => ('-', "created since; is deleted".to_owned()),
+        (Difference::Deleted { .. }, false) => ('=', "deleted since; stays so".to_owned()),
+        (Difference::Changed { is, .. }, false) => ('=', format!("changed at revision {}; stays", is.mod_revision)),
+        (Difference::Created { .. }, false) => ('=', "created since; stays".to_owned()),
+    };
+    format!("  {mark} {}  ({how})", key(changed))
+}
