@@ -10,6 +10,7 @@ use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp};
 use sha2::{Digest, Sha256};
 
 use super::blame_the_file;
+use super::journal::ENDED_TTL;
 use crate::durable::blocking;
 use crate::etcd::{Client, KeyValue, Lease, read_history};
 use crate::plan::access::Range;
@@ -69,20 +70,29 @@ pub async fn read_all(database: PathBuf) -> Result<Keys> {
 /// What some revisions did to one key.
 #[derive(Clone, Copy)]
 pub struct Touch {
+    /// The first of them since anyone else last wrote the key.
     pub first_revision: i64,
-    /// The key's `mod_revision` after the last of them, or 0 if that deleted it.
-    pub left_at: i64,
+    /// The key's `mod_revision` after the last of them, or 0 if that deleted it. None: someone has written it since.
+    pub left_at: Option<i64>,
 }
 
+pub type Touched = BTreeMap<Vec<u8>, Touch>;
+
 /// The keys that these revisions changed.
-pub async fn read_touched(database: PathBuf, revisions: Revisions) -> Result<BTreeMap<Vec<u8>, Touch>> {
+pub async fn read_touched(database: PathBuf, revisions: Revisions) -> Result<Touched> {
     let read = move || {
-        let mut touched = BTreeMap::new();
+        let mut touched = Touched::new();
         read_history(&database, |revision, event| {
             let key = event.key_value()?.key;
             if revisions.contains(revision) && !key.is_empty() {
-                let touch = touched.entry(key.to_vec()).or_insert(Touch { first_revision: revision, left_at: 0 });
-                touch.left_at = if event.deletes { 0 } else { revision };
+                let unbroken = touched.get(&*key).filter(|it| it.left_at.is_some());
+                let first_revision = unbroken.map_or(revision, |it| it.first_revision);
+                touched.insert(
+                    key.to_vec(),
+                    Touch { first_revision, left_at: Some(if event.deletes { 0 } else { revision }) },
+                );
+            } else if let Some(touch) = touched.get_mut(&*key) {
+                touch.left_at = None;
             }
             Ok(())
         })?;
@@ -134,6 +144,17 @@ impl PastKeys {
         blocking(read).await.map_err(blame_the_file)
     }
 
+    pub fn lacks_a_lease(&self) -> bool {
+        self.keys.values().any(|key| key.lease != 0 && !self.leases.contains_key(&key.lease))
+    }
+
+    /// Takes the TTLs from an earlier database, in which leases that have ended since are still alive.
+    pub async fn learn_leases(&mut self, database: PathBuf) -> Result<()> {
+        let leases = blocking(move || read_history(&database, |_, _| Ok(()))).await.map_err(blame_the_file)?;
+        self.leases.extend(leases);
+        Ok(())
+    }
+
     fn value(&self, state: &KeyState) -> Result<Vec<u8>> {
         let mut value = vec![0; state.size];
         self.values.read_exact_at(&mut value, *self.offsets.get(&state.digest).context("a value is missing")?)?;
@@ -180,7 +201,7 @@ impl PastKeys {
         for id in ids {
             let mut lease = given.get(&id).copied().unwrap_or(id);
             if etcd.lease_ttl(lease).await?.is_none() {
-                lease = etcd.grant_lease(self.leases.get(&id).map_or(1, |lease| lease.ttl)).await?;
+                lease = etcd.grant_lease(self.leases.get(&id).map_or(ENDED_TTL, |lease| lease.ttl)).await?;
             }
             given.insert(id, lease);
         }

@@ -11,9 +11,9 @@ use super::output::{Progress, key, note, quoted, scratch, show, size};
 use super::restore::Wanted;
 use super::{interruptibly, point, wrong_call};
 use crate::backup::journal::ANY_REVISION;
-use crate::backup::keys::{PastKeys, Written, read_live, read_touched};
+use crate::backup::keys::{PastKeys, Touched, Written, read_live, read_touched};
 use crate::backup::{assemble, check_file};
-use crate::cluster::{Backup, Position, Record};
+use crate::cluster::{Backup, Position, Record, segment};
 use crate::etcd::Client;
 use crate::plan::keys::{Difference, Keys, Permits, Revisions, Selector, differences};
 use crate::plan::timeline::Point;
@@ -103,19 +103,14 @@ impl<'a> KeyWriter<'a> {
     /// Takes back what these revisions wrote, and nothing that was written before, between or after them.
     pub async fn undo(&self, revisions: Revisions) -> Result<()> {
         let (first, last) = revisions.span().context("no revision is given")?.into_inner();
-        let read = async |before: &Backup| {
-            let (folder, backup) = (scratch()?, Backup::new(before.snapshot.clone(), last));
-            let (database, _) = assemble(&self.deployment.ledger, &backup, folder.path(), first - 1).await?;
-            let touched = Arc::new(read_touched(database.clone(), revisions.clone()).await?);
-            let earlier = touched.clone();
-            let counts = move |revision, key: &[u8]| earlier.get(key).is_some_and(|it| revision < it.first_revision);
-            Ok((touched, PastKeys::read(database, counts).await?))
-        };
         let find = async {
-            // This waits for the journal to have them all.
-            let (end, ()) = point::with_backup(self.deployment, Point::Revision(last), async |_| Ok(())).await?;
-            let read = async |before: &Backup| match before.snapshot.generation == end.snapshot.generation {
-                true => read(before).await,
+            // These wait for the journal. It should have all that was written since, but the live keys tell most of that.
+            let reaches =
+                async |revision| point::with_backup(self.deployment, Point::Revision(revision), async |_| Ok(())).await;
+            let generation = reaches(last).await?.0.snapshot.generation;
+            let _ = reaches(self.etcd.read_linearizably().await?).await;
+            let read = async |before: &Backup| match before.snapshot.generation == generation {
+                true => self.read_undone(before, &revisions, last).await,
                 false => Err(wrong_call(anyhow!("--undo: these revisions are not of one generation"))),
             };
             point::with_backup(self.deployment, Point::Revision(first - 1), read).await
@@ -124,11 +119,27 @@ impl<'a> KeyWriter<'a> {
         let ranges = touched.keys().map(|key| Selector::Key(key.clone()).range());
         let live = read_live(&self.etcd, ranges).await.context(CANNOT_READ)?;
         let excuse = |key: &[u8], difference: Difference| {
-            let is_as_left = touched.get(key).is_some_and(|it| it.left_at == difference.expected_revision());
+            let is_as_left = touched.get(key).is_some_and(|it| it.left_at == Some(difference.expected_revision()));
             (!is_as_left).then_some("were written again since, and stay")
         };
         let subject = format!("to what they were before revision {revisions}");
         self.carry_out(Plan { subject, past: &past, live: &live, excuse: &excuse }).await
+    }
+
+    /// The keys that the revisions changed, and how those were before. `before` is the state before the first of them.
+    async fn read_undone(&self, before: &Backup, revisions: &Revisions, last: i64) -> Result<(Arc<Touched>, PastKeys)> {
+        let (ledger, folder, base) = (&self.deployment.ledger, scratch()?, &before.snapshot);
+        let segments = ledger.all_segments(base.generation, base.position.revision).await?;
+        let newest = Backup::new(base.clone(), segment::reach(&segments, base.position.revision).max(last));
+        let (database, _) = assemble(ledger, &newest, folder.path(), before.revision()).await?;
+        let touched = Arc::new(read_touched(database.clone(), revisions.clone()).await?);
+        let earlier = touched.clone();
+        let counts = move |revision, key: &[u8]| earlier.get(key).is_some_and(|it| revision < it.first_revision);
+        let mut past = PastKeys::read(database, counts).await?;
+        if past.lacks_a_lease() {
+            past.learn_leases(assemble(ledger, before, folder.path(), ANY_REVISION).await?.0).await?;
+        }
+        Ok((touched, past))
     }
 
     async fn carry_out(&self, Plan { subject, past, live, excuse }: Plan<'_>) -> Result<()> {

@@ -70,8 +70,11 @@ pub(super) fn keep_clients_out(
     };
     // `cert issue` signs with the client CA whether or not the client port asks for certificates.
     let has_clients = of_clients.is_some() || matches!(client, Port::Issued(_));
+    // A client can show the certificates above its own, whether or not the supervisor does.
+    let is_below_the_peers =
+        |it: &Certificate| !it.is_self_signed() && of_peers.iter().any(|ca| ca.subject == it.issuer);
     let is_shared = has_clients && Trust::new(&of_peers).verify_client(own).is_ok()
-        || of_clients.iter().flatten().any(|authority| of_peers.contains(authority));
+        || of_clients.iter().flatten().any(|authority| of_peers.contains(authority) || is_below_the_peers(authority));
     if !is_shared {
         return Ok(false);
     }

@@ -414,6 +414,15 @@ fn a_build_that_kept_the_leases_is_not_committed_once_a_loss_shows() {
     let name = SnapshotName::new(generation, Position::new(100, 1, false), scene.seen.time, "a");
     scene.catalog.snapshots.insert(Snapshot { name, size: 1, tag: String::new(), stored: scene.seen.time });
     scene.seen.tail = Some(Ok(Tail::new(generation, 100, Vec::new()).into()));
+    let endpoint = Some(scene.seen.me.endpoint.clone());
+    let me = Instance {
+        name: "a".to_owned(),
+        endpoint,
+        listing: Listing::Wanted,
+        lifecycle: Lifecycle::Settled,
+        auxiliary: false,
+    };
+    scene.seen.fleet = Ok(Fleet { desired: 3, instances: vec![me], ..Fleet::default() });
     let form = |scene: &mut Scene| {
         scene.decide();
         let (settings, store) = (settings(), scene.seen.store.as_ref().unwrap());
@@ -422,7 +431,8 @@ fn a_build_that_kept_the_leases_is_not_committed_once_a_loss_shows() {
     for (highest_reported, ends_leases) in [(100, false), (101, true)] {
         let report = scene.report("c", C, false, None);
         scene.reports.insert("c".to_owned(), Report { revision: Some(highest_reported), ..report });
-        let Some(Step::Act(Action::Swap(claimed))) = form(&mut scene) else { panic!("no claim is made") };
+        let step = form(&mut scene);
+        let Some(Step::Act(Action::Swap(claimed))) = step else { panic!("no claim is made: {step:?}") };
         assert_eq!(claimed.claim.as_ref().unwrap().terms.ends_leases, ends_leases);
         scene.record = *claimed;
         assert!(matches!(form(&mut scene), Some(Step::Act(Action::Begin(Task::Build(..))))));

@@ -14,6 +14,8 @@ use crate::plan::access::Access;
 use crate::plan::{Expiry, JournalEnd, Outcome, Task};
 use crate::store::Ledger;
 
+const WITHOUT_TODAYS_USERS: &str = "cannot read today's users, which `restore --with-users` does without";
+
 pub(super) async fn run(node: Arc<Node>, me: Seat, task: Task) -> Outcome {
     match carry_out(&node, &me, task).await {
         Ok(outcome) => outcome,
@@ -70,6 +72,9 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
         }
         Task::Rehearse(request, ref access) => {
             let scratch = data_dir.scratch()?;
+            if request.keeps_users {
+                require_room_for_users(node, me, &request.backup).await.context(WITHOUT_TODAYS_USERS)?;
+            }
             let generation = Generation { number: Generation::IMPORTED, id: Id::default() };
             let first_revision = request.backup.revision().saturating_add(1);
             let (scratch, quota) = (scratch.path(), node.config.etcd.backend_quota);
@@ -105,6 +110,16 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
         }
     };
     done.map(|()| Outcome::Done)
+}
+
+/// Today's users come out of a whole snapshot, which may be far larger than the backup. It does not exist yet.
+async fn require_room_for_users(node: &Node, me: &Seat, backup: &Backup) -> Result<()> {
+    let data = node.data_dir.state()?.and_then(|state| state.data);
+    let position = async { node.dialer.client(&me.endpoint).await?.position().await }.await;
+    let has_the_same = data.is_some_and(|data| data.generation == backup.snapshot.generation)
+        && position.is_ok_and(|position| position.users == backup.snapshot.position.users);
+    let size = database_in(node.data_dir.root()).metadata().map_or(0, |file| file.len());
+    if has_the_same { Ok(()) } else { Ok(require_room(node.data_dir.root(), size)?) }
 }
 
 async fn expire(ledger: &Ledger, Expiry { snapshots, journal, drills, reports }: Expiry) -> Result<()> {
@@ -150,7 +165,7 @@ async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &A
     let users = match &claim.terms.users_from {
         Some(snapshot) => match backup::read_users(&node.ledger, snapshot, scratch.path()).await {
             Err(error) if error.is::<Damaged>() => return Ok(Outcome::UsersDamaged(format!("{error:#}"))),
-            other => Some(other?),
+            other => Some(other.context(WITHOUT_TODAYS_USERS)?),
         },
         None => None,
     };

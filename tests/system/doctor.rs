@@ -34,11 +34,14 @@ async fn before_the_first_start_it_finds_each_fault_of_the_host_and_the_store() 
     assert!(!node.data_dir().exists() && site.store.keys().await.is_empty());
 
     let missing = json!({"cert-file": "/missing.crt", "key-file": "/missing.key"});
+    let open = json!({"auto-tls": true});
+    let elsewhere =
+        json!({"bind-address": "192.0.2.1", "client-transport-security": open, "peer-transport-security": open});
     for (settings, start, remedy) in [
         (json!({"etcd": {"bin-dir": "/missing"}}), "failed: etcd", "etcd.bin-dir"),
         (json!({"etcd": {"extra-args": ["--no-such-flag=1"]}}), "failed: etcd", "etcd --help"),
         (json!({"etcd": {"backend-quota": "900TiB"}}), "warning: disk space", "enlarge the volume"),
-        (json!({"etcd": {"bind-address": "192.0.2.1"}}), "failed: ports", "etcd.bind-address"),
+        (json!({"etcd": elsewhere}), "failed: ports", "etcd.bind-address"),
         (json!({"etcd": {"client-transport-security": missing}}), "failed: certificates", "/missing."),
         (json!({"asg": {"name": "stranger"}}), "failed: discovery", "set asg.name"),
     ] {

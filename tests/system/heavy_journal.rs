@@ -99,7 +99,9 @@ async fn every_one_of_many_leases_keeps_its_ttl_though_leaders_die() {
     site.wipe_and_restart(&site.nodes).await;
     site.recovered_to(2).await;
     let etcd = site.leader().await.etcd().await;
-    assert_each_lasts_a_day(&etcd, 1..=LEASES).await;
+    let leases = etcd.lease_client().leases().await.unwrap();
+    assert_eq!(leases.leases().len() as i64, LEASES);
+    assert_each_lasts_a_day(&etcd, leases.leases().iter().map(|lease| lease.id())).await;
     let keys = etcd.kv_client().get("/", Some(GetOptions::new().with_prefix().with_count_only())).await.unwrap();
     assert!(keys.count() as usize >= written.get());
 }

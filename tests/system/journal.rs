@@ -32,6 +32,7 @@ async fn all_disks_lost_soon_after_first_boot_bring_the_data_and_its_leases_back
     assert!(restored >= revision);
     clients.assert_lost_only_after(&site, restored).await;
     let mut etcd = site.nodes[0].etcd().await;
+    let lease = etcd.get("leased", None).await.unwrap().kvs()[0].lease();
     assert_eq!(etcd.lease_time_to_live(lease, None).await.unwrap().granted_ttl(), 3600);
     etcd.lease_revoke(lease).await.unwrap();
     assert_eq!(site.value("leased").await, None);

@@ -108,3 +108,17 @@ async fn in_a_group_one_ca_for_both_ports_needs_the_members_named() {
         assert_eq!(opens_peer_port(&node, Some(&authority.sign(name, &[]).await)).await, opens);
     }
 }
+
+#[tokio::test]
+async fn a_client_ca_below_the_peers_counts_as_the_same_ca() {
+    let mut site = Site::new(Platform::Static, 1, json!({})).await;
+    let (root, node) = (Pair::authority(site.folder.path(), "root", Key::EcPkcs8).await, site.nodes[0].clone());
+    let below = root.intermediate("client-ca", Key::EcPkcs8).await;
+    let (clients, peers) = (own_files(&below, &node.address).await, own_files(&root, &node.address).await);
+    site.settings = json!({"etcd": {"client-transport-security": clients, "peer-transport-security": peers}});
+    site.connect_through(&below).await;
+    site.start_all();
+    site.healthy().await;
+    let client = below.sign("apiserver", &[]).await;
+    assert!(!opens_peer_port(&node, Some(&client.trusting(&[&client, &below]))).await);
+}

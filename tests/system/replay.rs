@@ -135,6 +135,19 @@ async fn leases(etcd: &mut Client) -> BTreeMap<i64, i64> {
     ttls
 }
 
+/// The keys, and each lease as its TTL and its keys. A recovery that may have lost writes gives leases new ids.
+async fn without_lease_ids(etcd: &mut Client, revision: i64) -> (Pairs, Vec<(i64, Vec<Vec<u8>>)>) {
+    let mut pairs = pairs(etcd, revision).await;
+    let mut leases: BTreeMap<i64, _> =
+        leases(etcd).await.into_iter().map(|(id, ttl)| (id, (ttl, Vec::new()))).collect();
+    for (key, _, [.., lease]) in pairs.iter_mut().filter(|(_, _, [.., lease])| *lease != 0) {
+        leases.get_mut(&std::mem::take(lease)).expect("a key's lease is missing").1.push(key.clone());
+    }
+    let mut leases: Vec<_> = leases.into_values().collect();
+    leases.sort();
+    (pairs, leases)
+}
+
 async fn export(site: &mut Site, revision: i64, host: usize) -> PlainEtcd {
     let file = site.folder.path().join("export.db");
     let arguments = ["snapshot", "export", "--revision", &revision.to_string(), "--output", file.to_str().unwrap()];
@@ -199,11 +212,11 @@ async fn replays_exactly(seed: u64) -> BTreeMap<&'static str, usize> {
     restored.client.compact(end, Some(CompactionOptions::new().with_physical())).await.unwrap();
     restored.client.defragment().await.unwrap();
 
-    let expected = (pairs(&source, last).await, leases(&mut source).await);
+    let expected = without_lease_ids(&mut source, last).await;
     site.wipe_and_restart(&site.nodes).await;
     site.recovered_to(2).await;
     let mut recovered = site.nodes[0].etcd().await;
-    assert!((pairs(&recovered, 0).await, leases(&mut recovered).await) == expected, "the recovery differs");
+    assert!(without_lease_ids(&mut recovered, 0).await == expected, "the recovery differs");
     history.accepted
 }
 
@@ -261,8 +274,8 @@ async fn a_journal_far_larger_than_the_database_is_replayed_on_a_disk_of_the_doc
     source.delete("/kept", None).await.unwrap();
     run(&["restore", "--prefix", "/", "--revision", &last.to_string(), "--yes"]).await;
     let values = |pairs: &Pairs| pairs.iter().map(|(key, value, _)| (key.clone(), value.clone())).collect::<Vec<_>>();
-    let restored = pairs(&source, 0).await;
-    assert!(values(&restored) == values(&expected), "the prefix differs");
+    let restored = without_lease_ids(&mut source, 0).await;
+    assert!(values(&restored.0) == values(&expected), "the prefix differs");
 
     site.backup_reaches(node.revision().await).await;
     kill(&site.nodes).await;
@@ -276,6 +289,6 @@ async fn a_journal_far_larger_than_the_database_is_replayed_on_a_disk_of_the_doc
     site.cli(&["recover", "--gone", &node.name, "--yes"]).await.succeeded();
     site.recovered_to(2).await;
     let mut recovered = node.etcd().await;
-    assert!(pairs(&recovered, 0).await == restored, "the recovery differs");
-    assert_eq!(leases(&mut recovered).await, [(lease, 3600)].into());
+    assert!(without_lease_ids(&mut recovered, 0).await == restored, "the recovery differs");
+    assert_eq!(restored.1, [(3600, vec![b"/leased".to_vec()])]);
 }

@@ -62,6 +62,30 @@ async fn only_deleted_keys_come_back_and_the_undo_touches_only_those() {
 }
 
 #[tokio::test]
+async fn an_undo_spares_writes_between_and_after_its_revisions_and_keeps_a_ttl() {
+    let site = Site::running(Platform::Static, 1).await;
+    let mut etcd = site.nodes[0].etcd().await;
+    let lease = etcd.lease_grant(3600, None).await.unwrap().id();
+    etcd.put("/leased", "old", Some(PutOptions::new().with_lease(lease))).await.unwrap();
+    site.put("/token", "revoked").await;
+    site.backup_reaches(site.put("/key", "old").await).await;
+    let first = site.put("/key", "first").await;
+    site.put("/key", "a client's").await;
+    let second = site.put("/key", "second").await;
+    delete(&site, "/token").await;
+    etcd.lease_revoke(lease).await.unwrap();
+    // The journal learns of the lease's end with a later segment.
+    site.put_and_journal("/token", "another").await;
+    site.put_and_journal("/token", "a third").await;
+    delete(&site, "/token").await;
+
+    site.cli(&["restore", "--undo", &format!("{first},{second}-{}", second + 2), "--yes"]).await.succeeded();
+    assert_eq!(contents(&site).await, "/key=a client's /leased=old");
+    let lease = etcd.get("/leased", None).await.unwrap().kvs()[0].lease();
+    assert_eq!(etcd.lease_time_to_live(lease, None).await.unwrap().granted_ttl(), 3600);
+}
+
+#[tokio::test]
 async fn keys_are_selected_from_a_file_and_a_selection_without_a_match_fails() {
     let site = Site::running(Platform::Static, 1).await;
     let keys = ["/a/1", "/b/1", "/c", "/c2", "/d"];

@@ -13,6 +13,6 @@ mod uploader;
 
 pub use reader::{download, read};
 pub use recorder::Recorder;
-pub use replay::{ANY_REVISION, Replayed, replay};
+pub use replay::{ANY_REVISION, ENDED_TTL, Replayed, replay};
 pub use segment::Revision;
 pub use uploader::{Progress, Uploads};

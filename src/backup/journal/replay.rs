@@ -15,7 +15,7 @@ use crate::etcd::{Extension, Lease, compact_file};
 use crate::store::Ledger;
 
 /// In seconds, for a lease that had ended before its TTL could be asked for.
-const ENDED_TTL: i64 = 60;
+pub const ENDED_TTL: i64 = 60;
 /// In seconds: the least for a lease of which nothing is known. Ending one early would delete its keys.
 const LEAST_GUESS: i64 = 86_400;
 /// For a replay whose history is not needed.

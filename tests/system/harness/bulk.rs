@@ -112,17 +112,21 @@ async fn audit(etcd: &Client) -> Option<(u64, i64)> {
     let (count, pairs) = found.kvs().split_last().map_or((0, &[][..]), |(counter, pairs)| (counter.version(), pairs));
     let wanted: Vec<_> = live(count).flat_map(|batch| (0..KEYS_PER_BATCH).map(move |index| (batch, index))).collect();
     assert_eq!(pairs.len(), wanted.len(), "keys are missing, or deleted ones are back, after {count} batches");
+    // A recovery that may have lost writes gives leases new ids. Keys that shared one must still do so.
+    let mut ids = HashMap::new();
     for (pair, (batch, index)) in pairs.iter().zip(wanted) {
-        assert_eq!((pair.key_str().unwrap(), pair.lease()), (key(batch, index).as_str(), lease(batch, index)));
+        let id = *ids.entry((batch, index % LEASES_PER_BATCH)).or_insert(pair.lease());
+        assert_eq!((pair.key_str().unwrap(), pair.lease()), (key(batch, index).as_str(), id));
+        assert!(id == lease(batch, index) || id > LEASES, "{} has another key's lease", key(batch, index));
         assert!(pair.value() == value(batch, index), "{} has another value", key(batch, index));
     }
 
     let mut guessed = 0;
     for batch in live(count) {
-        let ask = async |index| etcd.lease_client().time_to_live(lease(batch, index), None).await.ok();
-        for answer in join_all((0..LEASES_PER_BATCH).map(ask)).await {
+        let ask = async |index| etcd.lease_client().time_to_live(ids[&(batch, index)], None).await.ok();
+        for (index, answer) in (0..).zip(join_all((0..LEASES_PER_BATCH).map(ask)).await) {
             let answer = answer.filter(|it| it.header().is_some_and(|header| header.cluster_id() == cluster))?;
-            let (id, granted) = (answer.id(), answer.granted_ttl());
+            let (id, granted) = (lease(batch, index), answer.granted_ttl());
             assert!(granted >= ttl(id), "lease {id} was granted for {} s, and now has {granted}", ttl(id));
             guessed += i64::from(granted != ttl(id));
         }
