@@ -94,14 +94,14 @@ fn marked_as_compacted(tree: &Tree, revision: i64, writer: &mut Writer) -> Resul
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use prost::Message;
 
     use super::*;
     use crate::etcd::{DatabaseFacts, Extension, KeyValue, read_history};
 
     /// A released snapshot, with these revisions after its own. `-a` deletes the key `a`. Returns its own revision.
-    fn database(path: &Path, revisions: &[&[&str]]) -> i64 {
+    pub fn database(path: &Path, revisions: &[&[&str]]) -> i64 {
         let generations = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/1/store/backups");
         let first_in = |folder: &Path| folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).min().unwrap();
         let snapshot = first_in(&first_in(&generations).join("snapshots"));

@@ -17,6 +17,13 @@ fn open_to_write(path: &Path) -> Result<Writer> {
     Ok(Writer::new(Tree::open(File::options().read(true).write(true).open(path)?)?))
 }
 
+/// An id that takes as many bytes in a key's entry, so that pages keep their size. A short one, which a client has
+/// chosen, is not matched: the client could choose the same again.
+fn random_id_like(id: i64) -> i64 {
+    let bytes = prost::encoding::encoded_len_varint(id.cast_unsigned()).clamp(6, 9);
+    fastrand::i64(1 << (7 * (bytes - 1))..=i64::MAX >> (7 * (9 - bytes)))
+}
+
 /// Gives every lease a new id and its full TTL. Its keys stay with it, and its holder's keep-alive finds nothing.
 pub fn renumber_leases(path: &Path) -> Result<()> {
     let mut writer = open_to_write(path)?;
@@ -26,7 +33,7 @@ pub fn renumber_leases(path: &Path) -> Result<()> {
     }
     let (mut new_ids, mut new) = (BTreeMap::new(), BTreeMap::new());
     for lease in old.values() {
-        let mut ids = std::iter::repeat_with(|| fastrand::i64(1..));
+        let mut ids = std::iter::repeat_with(|| random_id_like(lease.id));
         let id = ids.find(|id| !old.contains_key(id) && !new.contains_key(id)).context("no lease id is free")?;
         new_ids.insert(lease.id, id);
         new.insert(id, Lease { id, ..*lease });
@@ -70,5 +77,34 @@ impl UserTables {
             buckets.push((name, bucket));
         }
         writer.commit(buckets)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::etcd::compaction::tests::database;
+    use crate::etcd::{Event, Extension, read_history};
+
+    #[test]
+    fn new_ids_for_leases_that_etcd_has_granted_take_no_more_room() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (path, base) = (file.path(), database(file.path(), &[]));
+        let (ids, mut extension) = ([0x694d_9b73_1c2e_8f05, 0x4d_9b73_1c2e_8f07], Extension::open(path).unwrap());
+        extension.leases = ids.map(|id| (id, Lease { id, ttl: 60 })).into();
+        for (mod_revision, lease) in (base + 1..base + 20_000).zip(ids.into_iter().cycle()) {
+            let pair = KeyValue { key: "/key".into(), mod_revision, lease, ..KeyValue::default() };
+            extension.append(mod_revision, &[Event { deletes: false, pair: pair.encode_to_vec().into() }]).unwrap();
+        }
+        extension.commit().unwrap();
+        let size = || path.metadata().unwrap().len();
+        let before = size();
+
+        renumber_leases(path).unwrap();
+        assert!(size() <= before + 4 * 4096, "{before} bytes have become {}", size());
+        let mut named = std::collections::BTreeSet::new();
+        let leases = read_history(path, |_, event| event.key_value().map(|pair| _ = named.insert(pair.lease))).unwrap();
+        assert!(named.iter().filter(|id| **id != 0).eq(leases.keys()) && leases.len() == 2);
+        assert!(ids.iter().all(|id| !leases.contains_key(id)));
     }
 }

@@ -60,13 +60,14 @@ async fn after_a_restore_no_holder_of_a_lock_goes_on_unaware() {
 async fn leased_keys_stay_as_they_were_under_new_leases_on_every_member() {
     let site = Site::running(Platform::Static, 3).await;
     let mut client = etcd(&site).await;
-    // Short ids grow, so that full pages overflow. There are keys enough for a tree of three levels.
-    for lease in 1..=3 {
-        client.lease_grant(1000 * lease, Some(LeaseGrantOptions::new().with_id(lease))).await.unwrap();
+    // Short ids grow, so that full pages overflow, and others are changed in place. The tree has three levels.
+    let ids = [0, 1, 2, 0x694d_9b73_1c2e_8f05];
+    for (number, id) in (0..).zip(ids).skip(1) {
+        client.lease_grant(1000 * number, Some(LeaseGrantOptions::new().with_id(id))).await.unwrap();
     }
     for batch in 0..60 {
         let put = |key: i64| {
-            let options = PutOptions::new().with_lease(key % 4);
+            let options = PutOptions::new().with_lease(ids[key as usize % 4]);
             etcd_client::TxnOp::put(format!("/k/{:04}", (batch * 100 + key) % 5000), "v".repeat(300), Some(options))
         };
         client.txn(etcd_client::Txn::new().and_then((0..100).map(put).collect::<Vec<_>>())).await.unwrap();
@@ -94,7 +95,7 @@ async fn leased_keys_stay_as_they_were_under_new_leases_on_every_member() {
         let with_keys = Some(LeaseTimeToLiveOptions::new().with_keys());
         let new = etcd(&site).await.lease_time_to_live(leases[old as usize], with_keys).await.unwrap();
         assert_eq!((new.granted_ttl(), new.keys().len()), (1000 * old, 1250));
-        assert!(new.ttl() > 1000 * old - 300 && !can_keep_alive(&site, old).await);
+        assert!(new.ttl() > 1000 * old - 300 && !can_keep_alive(&site, ids[old as usize]).await);
     }
     site.assert_members_agree().await;
     assert_contains(site.cli(&["snapshot", "verify"]).await.succeeded(), "equals the cluster");

@@ -1,8 +1,8 @@
 //! Changes a private bbolt file the way bbolt does: new pages at its end, and then a new root.
 //!
-//! There are three changes: entries after a bucket's last, new values for some entries, and a bucket written anew. The
-//! pages that they replace are left unreachable, and bbolt finds them free, since the file then says that it has no
-//! free list. A copy is made the same way, with every bucket written anew into an empty file.
+//! There are three changes: entries after a bucket's last, a bucket written anew, and new values for some entries, which
+//! go in place where they fit. Pages that are replaced are left unreachable, and bbolt finds them free, since the file then
+//! says that it has no free list. A copy is made the same way, with every bucket written anew into an empty file.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -36,13 +36,46 @@ fn size_of(elements: &[Element]) -> usize {
     PAGE_HEADER + elements.iter().map(|element| ELEMENT + element.key.len() + element.value.len()).sum::<usize>()
 }
 
+/// Appends a node that begins at page `number`, and is padded to so many `pages`.
+fn encode_node(
+    out: &mut Vec<u8>,
+    (number, pages): (u64, usize),
+    page_size: usize,
+    is_leaf: bool,
+    elements: &[Element],
+) -> Result<()> {
+    let u32 = |value: usize| u32::try_from(value).map(u32::to_le_bytes);
+    let start = out.len();
+    out.extend(number.to_le_bytes());
+    out.extend(if is_leaf { LEAF } else { BRANCH }.to_le_bytes());
+    out.extend(u16::try_from(elements.len())?.to_le_bytes());
+    out.extend(u32(pages - 1)?);
+    // From each element to its key.
+    let mut distance = elements.len() * ELEMENT;
+    for Element { key, value, flags, child } in elements {
+        if is_leaf {
+            out.extend([flags.to_le_bytes(), u32(distance)?, u32(key.len())?, u32(value.len())?].as_flattened());
+        } else {
+            out.extend([u32(distance)?, u32(key.len())?].as_flattened());
+            out.extend(child.to_le_bytes());
+        }
+        distance = distance + key.len() + value.len() - ELEMENT;
+    }
+    for element in elements {
+        out.extend_from_slice(&element.key);
+        out.extend_from_slice(&element.value);
+    }
+    out.resize(start + pages * page_size, 0);
+    Ok(())
+}
+
 impl Appender {
     pub fn empty() -> Appender {
         Appender { edge: vec![Vec::new()] }
     }
 
     pub fn after(tree: &Tree, bucket: Node) -> Result<Appender> {
-        let open = |Node { is_leaf, mut elements }: Node| {
+        let open = |Node { is_leaf, mut elements, .. }: Node| {
             // The node below is written anew, and is entered here again then.
             elements.truncate(elements.len() - usize::from(!is_leaf));
             elements
@@ -99,29 +132,8 @@ impl Writer {
         let page_size = self.tree.meta.page_size as usize;
         let (start, pages) = (self.unwritten.len(), size_of(elements).div_ceil(page_size));
         let number = self.written + (start / page_size) as u64;
-        let u32 = |value: usize| u32::try_from(value).map(u32::to_le_bytes);
-        let out = &mut self.unwritten;
-        out.extend(number.to_le_bytes());
-        out.extend(if is_leaf { LEAF } else { BRANCH }.to_le_bytes());
-        out.extend(u16::try_from(elements.len())?.to_le_bytes());
-        out.extend(u32(pages - 1)?);
-        // From each element to its key.
-        let mut distance = elements.len() * ELEMENT;
-        for Element { key, value, flags, child } in elements {
-            if is_leaf {
-                out.extend([flags.to_le_bytes(), u32(distance)?, u32(key.len())?, u32(value.len())?].as_flattened());
-            } else {
-                out.extend([u32(distance)?, u32(key.len())?].as_flattened());
-                out.extend(child.to_le_bytes());
-            }
-            distance = distance + key.len() + value.len() - ELEMENT;
-        }
-        for element in elements {
-            out.extend_from_slice(&element.key);
-            out.extend_from_slice(&element.value);
-        }
-        out.resize(start + pages * page_size, 0);
-        if out.len() >= WRITE_AT {
+        encode_node(&mut self.unwritten, (number, pages), page_size, is_leaf, elements)?;
+        if self.unwritten.len() >= WRITE_AT {
             self.flush()?;
         }
         // A copy, or each branch would keep alive all that its children's keys came with.
@@ -130,19 +142,19 @@ impl Writer {
     }
 
     /// Gives a bucket's entries the values that `change` returns, and writes only the pages that this affects. Returns
-    /// the bucket's new top page, unless nothing has changed.
+    /// the bucket's top page, if that has moved. The file is of no use if this fails.
     pub fn rewrite(
         &mut self,
         top: Node,
         change: &mut impl FnMut(&Element) -> Result<Option<Bytes>>,
     ) -> Result<Option<u64>> {
         let mut pages_left = self.tree.meta.pages;
-        self.rewrite_below(top, (DEEPEST, &mut pages_left), change)
+        self.rewrite_below((None, top), (DEEPEST, &mut pages_left), change)
     }
 
     fn rewrite_below(
         &mut self,
-        mut node: Node,
+        (number, mut node): (Option<u64>, Node),
         (levels_left, pages_left): (usize, &mut u64),
         change: &mut impl FnMut(&Element) -> Result<Option<Bytes>>,
     ) -> Result<Option<u64>> {
@@ -151,15 +163,25 @@ impl Writer {
         let mut has_changed = false;
         for element in &mut node.elements {
             if !node.is_leaf {
-                let below =
-                    self.rewrite_below(self.tree.node(element.child)?, (levels_left - 1, pages_left), change)?;
+                let child = (Some(element.child), self.tree.node(element.child)?);
+                let below = self.rewrite_below(child, (levels_left - 1, pages_left), change)?;
                 has_changed |= below.is_some();
                 element.child = below.unwrap_or(element.child);
             } else if let Some(value) = change(element)? {
                 (element.value, has_changed) = (value, true);
             }
         }
-        has_changed.then(|| Ok(self.write_node(node.is_leaf, &node.elements)?.child)).transpose()
+        if !has_changed {
+            return Ok(None);
+        }
+        // Were every such page added at the end, the file could double, and outgrow a disk of the documented size.
+        let Some(number) = number.filter(|_| size_of(&node.elements) <= node.room) else {
+            return Ok(Some(self.write_node(node.is_leaf, &node.elements)?.child));
+        };
+        let (page_size, mut bytes) = (self.tree.meta.page_size as usize, Vec::new());
+        encode_node(&mut bytes, (number, node.room / page_size), page_size, node.is_leaf, &node.elements)?;
+        self.tree.file.write_all_at(&bytes, number * page_size as u64)?;
+        Ok(None)
     }
 
     fn flush(&mut self) -> Result<()> {

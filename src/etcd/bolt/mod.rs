@@ -36,6 +36,8 @@ pub struct Element {
 #[derive(Clone)]
 pub struct Node {
     is_leaf: bool,
+    /// The bytes that its pages have.
+    room: usize,
     elements: Vec<Element>,
 }
 
@@ -105,7 +107,11 @@ impl Node {
                 child: 0,
             })
         };
-        Ok(Node { is_leaf: kind == LEAF, elements: (0..count.into()).map(element).collect::<Result<_>>()? })
+        Ok(Node {
+            is_leaf: kind == LEAF,
+            room: page.len(),
+            elements: (0..count.into()).map(element).collect::<Result<_>>()?,
+        })
     }
 }
 
