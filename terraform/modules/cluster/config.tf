@@ -29,7 +29,6 @@ locals {
   join = length(var.join) > 0 ? { join = var.join } : {}
 
   # etcd-warden refuses a file that says nothing of a port. A port with a CA under `tls` needs no more than that.
-  # accept-auto-tls is absent unless asked for, since etcd-warden 0.1.0 does not know the key.
   client_transport = var.eco_enable_tls ? { client-cert-auth = local.client_certs_required } : { auto-tls = false }
   peer_transport = {
     auto-tls  = { peer-transport-security = { auto-tls = true } }

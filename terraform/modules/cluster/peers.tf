@@ -51,8 +51,8 @@ data "aws_instances" "of_a_trusted_ca" {
 locals {
   some_accept = length(data.aws_instances.accepting.ids) > 0
 
-  # The instances that a new one could not talk to. Version 0.1.0 of the module set no tag, so an instance without
-  # one that runs beside accepting ones is taken to be still on auto-tls.
+  # The instances that a new one could not talk to. An instance from before the module set these tags has
+  # none, so one that runs beside accepting ones is taken to be still on auto-tls.
   unrolled_peers = var.size == 0 ? [] : {
     auto-tls  = sort(data.aws_instances.verifying.ids)
     accepting = []
