@@ -166,6 +166,7 @@ fn explain(error: serde_yaml::Error, text: &str) -> anyhow::Error {
         (_, Some(location)) if let Some(stray) = stray_character(text, location.line()) => {
             anyhow!("line {}: {stray}", location.line())
         }
+        _ if message.contains("duplicate field") => anyhow!("{message}; a key may stand only once, so merge the two"),
         _ if message.len() > 400 => {
             anyhow!("this is not a configuration; it must be YAML, with the keys `asg` and `snapshot`")
         }

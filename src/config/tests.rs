@@ -117,7 +117,7 @@ fn an_impossible_value_is_refused_with_its_key() {
         ("recovery: {restore-from: {provider: s3, bucket: backups}}", "own store"),
         ("recovery: {restore-from: {provider: s3, bucket: 's3://a/b'}}", "leave out s3://"),
         ("name: \"a\\nb\"", "control character"),
-        ("asg: {provider: aws}", "duplicate"),
+        ("asg: {provider: aws}", "duplicate field `asg`; a key may stand only once"),
         ("etcd:\n\tdata-dir: /x", "line 4: YAML cannot be indented with tabs"),
         ("etcd:\n  data-dir:\u{a0}/x", "line 4: there is a no-break space"),
         ("```", "line 3: this is a Markdown fence"),
