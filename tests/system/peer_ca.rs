@@ -86,7 +86,7 @@ async fn with_one_ca_for_both_ports_only_a_members_certificate_opens_the_peer_po
     stop(&site.nodes[..1]).await;
     site.start_all();
     site.healthy().await;
-    assert_eq!(site.overview().await["problems"], json!([]));
+    until("no problem is left", async || site.overview().await["problems"] == json!([])).await;
     assert!(!opens_peer_port(&newcomer, Some(&client)).await);
 }
 

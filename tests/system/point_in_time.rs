@@ -1,5 +1,7 @@
 //! `restore --time` and `--revision`, and `journal log`.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -68,15 +70,18 @@ async fn any_revision_within_a_segment_is_restored_and_a_point_outside_is_refuse
     let printed = site.cli(&["restore", "--revision", &revisions[1].to_string(), "--yes"]).await.succeeded();
     assert_eq!(site.value("key").await.unwrap(), "2");
     site.undo(&printed).await;
-    let (revision, time) = moment(&site, &site.value("key").await.unwrap()).await;
+    let (revision, _) = moment(&site, &site.value("key").await.unwrap()).await;
     assert_eq!(site.value("key").await.unwrap(), "4");
 
     kill(&site.nodes).await;
+    let last_write = site.cli(&["journal", "log", "--json", "--limit", "1"]).await.json();
+    let written: Timestamp = last_write[0]["time"].as_str().unwrap().parse().unwrap();
+    let time = (written + Duration::from_millis(1)).to_string();
     let output = site.folder.path().join("export.db");
     let exported = site.cli(&["snapshot", "export", "--time", &time, "--output", output.to_str().unwrap()]).await;
     assert_contains(exported.succeeded(), &format!("holds revision {revision}"));
     // With no member to ask, a journal that has stood still looks like a cluster without writes.
-    let later = time.parse::<Timestamp>().unwrap() + std::time::Duration::from_secs(11);
+    let later = written + Duration::from_secs(11);
     until("that time has come", async || Timestamp::now() > later).await;
     restore("--time", &later.to_string())
         .await

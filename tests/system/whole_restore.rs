@@ -217,7 +217,8 @@ async fn the_plan_counts_the_keys_that_return_revert_and_vanish() {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn without_room_to_read_todays_users_nothing_stops() {
-    let site = Site::new(Platform::Static, 1, json!({"snapshot": {"journal-interval": 0}})).await;
+    // A drill would take room for a while, and give it back.
+    let site = Site::new(Platform::Static, 1, json!({"snapshot": {"journal-interval": 0, "verify-interval": 0}})).await;
     let _volume = Volume::create(&site.nodes[0].data_dir(), 1024).await;
     site.start_all();
     let (before, small) = (site.healthy().await, site.save_snapshot().await);
