@@ -37,12 +37,22 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     sync_parent(from)
 }
 
-/// Replaces a file whole or not at all. Only its owner can read it.
-pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// A synced file beside `path`, which only its owner can read.
+fn draft(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
+    file.as_file().sync_all().map(|()| file)
+}
+
+/// Replaces a file whole or not at all. Only its owner can read it.
+pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    draft(path, bytes)?.persist(path)?;
+    sync_parent(path)
+}
+
+/// The same, but it fails if the file exists.
+pub fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    draft(path, bytes)?.persist_noclobber(path)?;
     sync_parent(path)
 }
 

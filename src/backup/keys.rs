@@ -127,9 +127,9 @@ impl Written<'_> {
 }
 
 impl PastKeys {
-    /// `counts` chooses the changes, by their revision and key. The values are copied into the database's folder.
+    /// `counts` chooses the changes, by their revision and key. The values are copied into `TMPDIR`.
     pub async fn read(database: PathBuf, counts: impl Fn(i64, &[u8]) -> bool + Send + 'static) -> Result<PastKeys> {
-        let values = tempfile::tempfile_in(database.parent().unwrap_or(&database))?;
+        let values = tempfile::tempfile().context("cannot create a temporary file; set TMPDIR")?;
         let read = move || {
             let (mut offsets, mut end) = (BTreeMap::new(), 0);
             let (keys, leases) = replay_keys(&database, counts, |pair, state| {

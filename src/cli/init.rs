@@ -1,7 +1,6 @@
 //! `etcd-warden init`: a safe configuration for each host, with its CAs. It calls neither the hosts nor the store.
 
 use std::fs::DirBuilder;
-use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -155,13 +154,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 /// Only its owner can read the file, or enter the folders.
 fn create(path: &Path, text: &str) -> Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist_noclobber(path)?;
-    Ok(durable::sync_parent(path)?)
+    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+    Ok(durable::write_new(path, text.as_bytes())?)
 }
 
 fn instructions(arguments: &Arguments, output: &Path) -> String {

@@ -90,13 +90,7 @@ impl<'a> KeyWriter<'a> {
                 point::with_backup(self.deployment, point, read).await.map(|(backup, past)| (backup.revision(), past))
             }
             Wanted::Snapshot(backup) => Ok((backup.revision(), read(&backup).await?)),
-            Wanted::File(path) => {
-                let (position, folder) = (verify_file(path).await?, scratch()?);
-                // The values are copied into the database's folder, which must be ours.
-                let link = folder.path().join("snapshot.db");
-                std::os::unix::fs::symlink(std::path::absolute(path)?, &link)?;
-                Ok((position.revision, select(link).await?))
-            }
+            Wanted::File(path) => Ok((verify_file(path).await?.revision, select(path.to_owned()).await?)),
         }
     }
 
@@ -146,8 +140,9 @@ impl<'a> KeyWriter<'a> {
         let mut lines = vec![format!("Restore the keys {subject}, in the running cluster:")];
         let (mut changes, mut excused) = (Vec::new(), BTreeMap::<&str, usize>::new());
         for (key, difference) in differences(&past.keys, live) {
-            lines.push(describe(key, difference, excuse(key, difference).is_none()));
-            match excuse(key, difference) {
+            let excuse = excuse(key, difference);
+            lines.push(describe(key, difference, excuse.is_none()));
+            match excuse {
                 Some(excuse) => *excused.entry(excuse).or_default() += 1,
                 None => changes.push((key, difference)),
             }

@@ -161,9 +161,10 @@ pub struct Extension {
 
 impl Extension {
     pub fn open(path: &Path) -> Result<Extension> {
-        let tree = Tree::open(File::options().read(true).write(true).open(path)?)?;
-        let (revision, leases) = (DatabaseFacts::of(&tree)?.position.revision, leases(&tree)?);
-        Ok(Extension { history: Appender::after(&tree, history(&tree)?)?, writer: Writer::new(tree), revision, leases })
+        let writer = Writer::open(path)?;
+        let tree = &writer.tree;
+        let (revision, leases) = (DatabaseFacts::of(tree)?.position.revision, leases(tree)?);
+        Ok(Extension { history: Appender::after(tree, history(tree)?)?, writer, revision, leases })
     }
 
     pub fn append(&mut self, revision: i64, events: &[Event]) -> Result<()> {

@@ -8,14 +8,10 @@ use anyhow::{Context, Result};
 use prost::Message;
 
 use super::bolt::{Appender, Element, Tree, Writer};
-use super::database::{DatabaseFacts, HISTORY, KeyValue, LEASES, Lease, history, lease_bucket, leases};
+use super::database::{DatabaseFacts, Event, HISTORY, KeyValue, LEASES, Lease, history, lease_bucket, leases};
 
 /// The auth switch and revision, the users with their password hashes, and the roles.
 const AUTH_BUCKETS: [&[u8]; 3] = [b"auth", b"authUsers", b"authRoles"];
-
-fn open_to_write(path: &Path) -> Result<Writer> {
-    Ok(Writer::new(Tree::open(File::options().read(true).write(true).open(path)?)?))
-}
 
 /// An id that takes as many bytes in a key's entry, so that pages keep their size. A short one, which a client has
 /// chosen, is not matched: the client could choose the same again.
@@ -26,7 +22,7 @@ fn random_id_like(id: i64) -> i64 {
 
 /// Gives every lease a new id and its full TTL. Its keys stay with it, and its holder's keep-alive finds nothing.
 pub fn renumber_leases(path: &Path) -> Result<()> {
-    let mut writer = open_to_write(path)?;
+    let mut writer = Writer::open(path)?;
     let old = leases(&writer.tree)?;
     if old.is_empty() {
         return Ok(());
@@ -40,7 +36,7 @@ pub fn renumber_leases(path: &Path) -> Result<()> {
     }
     let top = history(&writer.tree)?;
     let history = writer.rewrite(top, &mut |entry| {
-        let pair = KeyValue::decode(entry.value.clone()).context("it holds a key that cannot be decoded")?;
+        let pair = Event { deletes: false, pair: entry.value.clone() }.key_value()?;
         Ok(new_ids.get(&pair.lease).map(|&lease| KeyValue { lease, ..pair }.encode_to_vec().into()))
     })?;
     let leases = lease_bucket(&new, &mut writer)?.finish(&mut writer)?;
@@ -70,7 +66,7 @@ impl UserTables {
 
     /// Puts these in the place of the database's own.
     pub fn write_into(self, path: &Path) -> Result<()> {
-        let (mut writer, mut buckets) = (open_to_write(path)?, Vec::new());
+        let (mut writer, mut buckets) = (Writer::open(path)?, Vec::new());
         for (name, entries) in self.tables {
             let mut bucket = Appender::empty();
             entries.into_iter().try_for_each(|entry| bucket.put(&mut writer, entry.key, entry.value))?;
@@ -84,7 +80,7 @@ impl UserTables {
 mod tests {
     use super::*;
     use crate::etcd::compaction::tests::database;
-    use crate::etcd::{Event, Extension, read_history};
+    use crate::etcd::{Extension, read_history};
 
     #[test]
     fn new_ids_for_leases_that_etcd_has_granted_take_no_more_room() {

@@ -6,6 +6,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use prost::bytes::Bytes;
@@ -118,7 +119,11 @@ impl Appender {
 }
 
 impl Writer {
-    pub fn new(tree: Tree) -> Writer {
+    pub fn open(path: &Path) -> Result<Writer> {
+        Tree::open(File::options().read(true).write(true).open(path)?).map(Writer::new)
+    }
+
+    fn new(tree: Tree) -> Writer {
         Writer { written: tree.meta.pages, unwritten: Vec::new(), tree }
     }
 
