@@ -2,12 +2,12 @@
 export WARDEN_TOOLS ?= $(CURDIR)/.tools
 
 SOAK_SECONDS ?= 1800
-SEEDS ?= 10000000..10100000
+SEEDS ?= 0..100000
 
 .SHELLFLAGS := -ec
 .ONESHELL:
 .SILENT:
-.PHONY: dev build package test test-slow test-versions test-upgrade test-package test-terraform test-deployment lint soak simulate bench
+.PHONY: dev check build package test test-slow test-versions test-upgrade test-package test-terraform test-deployment lint soak simulate bench
 
 PROTOC = PROTOC=$$(scripts/setup protoc); export PROTOC
 # The tests' own binary spares a second build.
@@ -18,6 +18,12 @@ dev:
 	$(PROTOC)
 	etcd=$$(scripts/setup etcd)
 	PATH="$$etcd:$$PATH" exec cargo run --locked --no-default-features -- dev --dir .dev
+
+# The core alone, which needs only Rust. Under the dev profile, clippy and the tests share their macros' builds.
+check:
+	cargo fmt --check
+	cargo clippy --locked --package etcd-warden-core --all-targets -- -D warnings
+	cargo test --locked --package etcd-warden-core --profile dev --quiet -- --skip fixed_seeds
 
 build:
 	$(PROTOC)
@@ -73,9 +79,7 @@ soak:
 	WARDEN_SOAK_SECONDS=$(SOAK_SECONDS) WARDEN_SOAK_SEED=$(or $(SEED),$$(date +%s)) scripts/test 3.6 soak:: --nocapture
 
 simulate:
-	$(PROTOC)
-	WARDEN_SEEDS=$(SEEDS) cargo test --locked --lib --config 'profile.dev.package.etcd-warden.opt-level=3' \
-		-- --ignored --nocapture many_seeds
+	WARDEN_SEEDS=$(SEEDS) cargo test --locked --package etcd-warden-core --release -- --ignored --nocapture many_seeds
 
 # About 40 minutes, on an idle machine. ONLY names some of: faults loss survivor handover journal snapshot replay throughput size.
 bench:

@@ -50,7 +50,7 @@ pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     sync_parent(path)
 }
 
-/// The same, but it fails if the file exists.
+/// Like `write`, but fails if the file exists.
 pub fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
     draft(path, bytes)?.persist_noclobber(path)?;
     sync_parent(path)

@@ -7,17 +7,15 @@ mod aws;
 mod backup;
 mod cli;
 mod clock;
-mod cluster;
 mod config;
 mod discovery;
 mod durable;
+mod eco;
 mod etcd;
 mod http;
+mod ledger;
 mod logging;
 mod pki;
-mod plan;
-#[cfg(test)]
-mod simulator;
 mod store;
 mod supervisor;
 

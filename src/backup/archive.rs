@@ -10,14 +10,14 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tokio::sync::mpsc;
+use warden_core::model::SnapshotName;
+use warden_core::model::format::Versioned;
 
 use super::header::{self, HASH_SIZE, fill, read_array};
-use super::pipes::{Drain, Hashed, Pipe};
+use super::pipes::{Hashed, blocking_reader, blocking_writer};
 use super::{Captured, damaged};
-use crate::cluster::SnapshotName;
-use crate::cluster::format::Versioned;
 use crate::durable::blocking;
+use crate::eco;
 use crate::etcd::Sample;
 use crate::store::Chunks;
 
@@ -29,10 +29,10 @@ struct Header {
     /// What it was stored as, so that no file passes for another's data.
     name: SnapshotName,
     database_size: u64,
-    /// It ends with the frame's SHA-256. Some bits of a zstd frame can be flipped without changing what it holds.
+    /// The snapshot ends with its zstd frame's SHA-256: some bits of a frame can flip without changing what it holds.
     #[serde(default)]
     sealed: bool,
-    /// Its last changes, so that a history can be compared with it without a download.
+    /// The database's last changes, so that a history can be compared with it without a download.
     #[serde(default)]
     sample: Sample,
 }
@@ -76,12 +76,11 @@ pub fn pack_captured(Captured { database, body }: Captured, name: &SnapshotName,
     })
 }
 
-fn written_by(writer: impl FnOnce(io::BufWriter<Pipe>) -> Result<()> + Send + 'static) -> Chunks {
-    let (sender, receiver) = mpsc::channel(4);
-    let packing = tokio::spawn(blocking(move || writer(io::BufWriter::with_capacity(CHUNK_SIZE, Pipe(sender)))));
-    let chunks = stream::unfold(receiver, |mut receiver| async { Some((Ok(receiver.recv().await?), receiver)) });
+fn written_by(writer: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static) -> Chunks {
+    let (output, chunks) = blocking_writer(4);
+    let packing = tokio::spawn(blocking(move || writer(&mut io::BufWriter::with_capacity(CHUNK_SIZE, output))));
     let verdict = stream::once(async { packing.await?.map(|()| Vec::new()) });
-    chunks.chain(verdict).boxed()
+    chunks.map(Ok).chain(verdict).boxed()
 }
 
 /// Returns the database's size.
@@ -125,10 +124,9 @@ fn write(database: &Path, name: SnapshotName, sample: Sample, mut output: impl W
 }
 
 /// Checks every byte while it writes etcd's snapshot file to `output`. Only a fault in the bytes is `Damaged`.
-/// ECO's have no checksum, unless etcdctl made them, so only their size and, later, their pages can show damage.
 pub async fn unpack(mut chunks: Chunks, name: &SnapshotName, output: impl Write + Send + 'static) -> Result<()> {
     let name = name.clone();
-    let (sender, receiver) = mpsc::channel(4);
+    let (sender, input) = blocking_reader(4);
     let feed = async move {
         while let Some(chunk) = chunks.try_next().await? {
             if sender.send(chunk).await.is_err() {
@@ -140,8 +138,10 @@ pub async fn unpack(mut chunks: Chunks, name: &SnapshotName, output: impl Write 
     let (fed, read) = tokio::join!(
         feed,
         blocking(move || {
-            let input = Drain::new(receiver);
-            if name.is_ecos() { read_bare(input, output) } else { read(input, &name, output) }
+            if !name.is_ecos() {
+                return read(input, &name, output);
+            }
+            eco::unpack_snapshot(input, output)?.map_or(Ok(()), |damage| Err(damaged(damage)))
         })
     );
     // A download that broke off looks like a file that is cut short, so its error comes first.
@@ -163,25 +163,6 @@ fn read_header(input: &mut impl Read, name: &SnapshotName) -> Result<Header> {
     let header: Header = header::read(input)?;
     ensure!(header.name == *name, damaged(format!("it holds {}", header.name)));
     Ok(header)
-}
-
-fn read_bare(mut input: impl Read, output: impl Write) -> Result<()> {
-    let (mut hashed, mut chunk, mut size) = (Hashed(output, Sha256::new()), Vec::new(), 0);
-    let ending = loop {
-        chunk.clear();
-        let read = input.by_ref().take(CHUNK_SIZE as u64).read_to_end(&mut chunk)?;
-        let (pages, rest) = chunk.split_at(read - read % 512);
-        hashed.write_all(pages).context("cannot write the snapshot")?;
-        size += pages.len();
-        if read < CHUNK_SIZE {
-            break rest;
-        }
-    };
-    ensure!(size > 0 && [0, HASH_SIZE].contains(&ending.len()), damaged("it is cut short"));
-    let Hashed(mut output, hasher) = hashed;
-    let hash = hasher.finalize();
-    ensure!(ending.is_empty() || *ending == hash[..], damaged("its database does not match its SHA-256"));
-    output.write_all(&hash).and_then(|()| output.flush()).context("cannot write the snapshot")
 }
 
 fn read(mut input: impl BufRead, name: &SnapshotName, mut output: impl Write) -> Result<()> {
@@ -258,23 +239,6 @@ mod tests {
         compress(file.as_slice(), File::create(&captured.body).unwrap()).unwrap();
         let archive = pack_captured(captured, &name(5), Sample::default()).try_concat().await.unwrap();
         assert_eq!(archive, packed(&file).unwrap());
-    }
-
-    #[test]
-    fn a_bare_database_gets_a_hash_and_one_that_has_it_is_checked() {
-        for database in [database(), database().repeat(CHUNK_SIZE / 1024)] {
-            let file = [database.clone(), Sha256::digest(&database).to_vec()].concat();
-            for input in [&database, &file] {
-                let mut whole = Vec::new();
-                read_bare(input.as_slice(), &mut whole).unwrap();
-                assert!(whole == file);
-            }
-            let mut flipped = file.clone();
-            flipped[700] ^= 1;
-            for input in [&flipped[..], &file[..file.len() - 1], &file[..32], &[]] {
-                assert!(read_bare(input, io::sink()).unwrap_err().is::<Damaged>());
-            }
-        }
     }
 
     #[test]

@@ -11,7 +11,7 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 
 use super::archive;
-use super::pipes::Drain;
+use super::pipes::blocking_reader;
 use crate::durable::{CarefulFile, blocking, require_room};
 use crate::etcd::Client;
 use crate::store::Chunks;
@@ -33,8 +33,8 @@ pub async fn capture(member: &Client, scratch: &Path) -> Result<Captured> {
 async fn save(pieces: Chunks, scratch: &Path) -> Result<Captured> {
     let captured = Captured { database: scratch.join("snapshot.db"), body: scratch.join("snapshot.zst") };
     let body = CarefulFile::new(File::create(&captured.body)?, scratch);
-    let (sender, receiver) = mpsc::channel(PIECES_WAITING);
-    let compress = blocking(move || archive::compress(Drain::new(receiver), body));
+    let (sender, reader) = blocking_reader(PIECES_WAITING);
+    let compress = blocking(move || archive::compress(reader, body));
     let (received, compressed) = tokio::join!(receive(pieces, &captured.database, sender), compress);
     // A compressor that has failed is why the other has stopped.
     compressed.context("cannot write a compressed copy beside the snapshot").and(received).map(|()| captured)

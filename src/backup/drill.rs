@@ -4,14 +4,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use warden_core::model::{Backup, DrillName, DrillReport, Generation, JournalEnd, Node, Verdict, segment};
 
 use super::journal::ANY_REVISION;
 use super::restore::{History, restore};
 use super::{Damaged, damaged};
-use crate::cluster::{Backup, DrillName, DrillReport, Generation, Id, Seat, Verdict, segment};
 use crate::etcd::{Client, KeyHash, PrivateEtcd, Programs, Startup};
-use crate::plan::JournalEnd;
-use crate::store::Ledger;
+use crate::ledger::Ledger;
 
 /// How long a hole in the journal is given to close, and how often the store is listed meanwhile.
 const LOOKS_AT_A_HOLE: usize = 10;
@@ -22,9 +21,9 @@ pub struct Drill<'a> {
     pub programs: &'a Programs,
     pub scratch: &'a Path,
     pub generation: Generation,
-    /// None: no member can be asked.
+    /// The member to compare the backup with, if one can be asked.
     pub live: Option<&'a Client>,
-    pub by: &'a Seat,
+    pub by: &'a Node,
 }
 
 impl Drill<'_> {
@@ -88,9 +87,9 @@ impl Drill<'_> {
         self.ledger.report_drill(&name, report).await
     }
 
-    /// None: no hash that is comparable with `live` can be had.
+    /// Restores the backup, and returns its hash if one can be had that is comparable with `live`.
     async fn restore_and_hash(&self, backup: &Backup, live: Option<KeyHash>) -> Result<Option<KeyHash>> {
-        let (data_dir, trial) = (self.scratch.join("drill"), Generation { number: Generation::IMPORTED, id: Id(0) });
+        let (data_dir, trial) = (self.scratch.join("drill"), Generation::NONE);
         // The hash covers all the history that the live member has, and that fits: it is in that member's database.
         let history = History::KeptFrom(live.map_or(ANY_REVISION, |live| live.compacted));
         restore(self.programs, (self.ledger, backup), (self.by, trial), history, &data_dir).await?;

@@ -5,9 +5,9 @@ use std::io::{self, Read};
 use anyhow::{Result, bail};
 use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
+use warden_core::model::format::{self, DecodeError, Versioned};
 
 use super::damaged;
-use crate::cluster::format::{self, DecodeError, Versioned};
 
 pub const HASH_SIZE: usize = 32;
 const SKIPPABLE_FRAME: [u8; 4] = 0x184D_2A57_u32.to_le_bytes();

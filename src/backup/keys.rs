@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp};
 use sha2::{Digest, Sha256};
+use warden_core::model::users::Range;
+use warden_core::operator::keys::{Difference, KeyState, Keys, Revisions};
 
 use super::blame_the_file;
 use super::journal::ENDED_TTL;
 use crate::durable::blocking;
 use crate::etcd::{Client, KeyValue, Lease, read_history};
-use crate::plan::access::Range;
-use crate::plan::keys::{Difference, KeyState, Keys, Revisions};
 
-/// Both are within etcd's default limits. Under lower ones, a batch is halved.
+/// A batch's keys and bytes are within etcd's default limits. Under lower ones, a batch is halved.
 const KEYS_PER_BATCH: usize = 128;
 const BYTES_PER_BATCH: usize = 1 << 20;
 

@@ -4,15 +4,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use futures::StreamExt;
+use warden_core::model::{Generation, Relation, SegmentName, SnapshotName, WriteTime};
 
 use super::{Damaged, archive, blame_the_file, journal};
-use crate::cluster::{Generation, SegmentName, SnapshotName, WriteTime};
 use crate::durable::blocking;
 use crate::etcd::{Client, Sample};
-use crate::plan::Relation;
-use crate::store::Ledger;
+use crate::ledger::Ledger;
 
-/// Of a quiet cluster, a segment holds one change.
+/// The most segments that a comparison downloads. In a quiet cluster, each holds only one change.
 const MOST_SEGMENTS: usize = 8;
 
 /// The backups around one revision.
@@ -65,7 +64,7 @@ impl Nearby {
             }
         }
         let Some(base) = self.base.as_ref().filter(|_| next.is_none()) else { return Ok(sample) };
-        let Some(chunks) = ledger.store.download(&base.key()).await? else { return Ok(sample) };
+        let Some(chunks) = ledger.download_snapshot(base).await? else { return Ok(sample) };
         match archive::read_sample(chunks, base).await {
             Err(error) if error.is::<Damaged>() => Ok(sample),
             other => other,

@@ -1,4 +1,4 @@
-//! Backups: snapshots and the journal, making them, and building a data directory from them. Retention is in `plan`.
+//! Backups: snapshots and the journal, making them, and building a data directory from them. The core decides when.
 
 mod archive;
 mod capture;
@@ -6,18 +6,18 @@ mod drill;
 mod header;
 pub mod journal;
 pub mod keys;
+mod last_upload;
 pub mod lineage;
 mod pipes;
 mod restore;
-mod salvage;
 mod snapshot;
 
 use std::io;
 
 pub use capture::{Captured, capture};
 pub use drill::Drill;
+pub use last_upload::{check_data, upload_stopped_member};
 pub use restore::{Builder, Edits, assemble, export, read_users, verify};
-pub use salvage::{check_data, salvage};
 pub use snapshot::{Diverged, Uploader, check_file};
 
 /// Marks an error that lies in the data itself, so that trying again would not help.
@@ -29,7 +29,7 @@ fn damaged(why: impl ToString) -> anyhow::Error {
     Damaged(why.to_string()).into()
 }
 
-/// For an error from reading a database. Only what the system refuses is no fault of the file's.
+/// Marks an error from reading a database as `Damaged`, unless it is the system that has refused.
 fn blame_the_file(error: anyhow::Error) -> anyhow::Error {
     let is_hosts_fault = error
         .downcast_ref::<io::Error>()

@@ -2,8 +2,26 @@
 
 use std::io::{self, BufRead, Read, Write};
 
+use futures::{SinkExt, Stream, StreamExt, stream};
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
+use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader, SyncIoBridge};
+use tokio_util::sync::PollSender;
+
+/// A reader for a blocking thread, and the sender that feeds it. At most `waiting` chunks lie between the two.
+pub fn blocking_reader(waiting: usize) -> (mpsc::Sender<Vec<u8>>, impl BufRead + Send) {
+    let (sender, mut receiver) = mpsc::channel(waiting);
+    let chunks = stream::poll_fn(move |context| receiver.poll_recv(context));
+    (sender, SyncIoBridge::new(StreamReader::new(chunks.map(|chunk| io::Result::Ok(io::Cursor::new(chunk))))))
+}
+
+/// A writer for a blocking thread, and the stream of what it writes. At most `waiting` chunks lie between the two.
+pub fn blocking_writer(waiting: usize) -> (impl Write + Send, impl Stream<Item = Vec<u8>> + Send) {
+    let (sender, mut receiver) = mpsc::channel(waiting);
+    let sink = PollSender::new(sender).sink_map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe));
+    let chunks = stream::poll_fn(move |context| receiver.poll_recv(context));
+    (SyncIoBridge::new(SinkWriter::new(CopyToBytes::new(sink))), chunks.map(Vec::from))
+}
 
 /// Hashes what passes through it.
 pub struct Hashed<T>(pub T, pub Sha256);
@@ -37,47 +55,5 @@ impl<T: BufRead> BufRead for Hashed<T> {
             self.1.update(&buffered[..amount]);
         }
         self.0.consume(amount);
-    }
-}
-
-pub struct Pipe(pub mpsc::Sender<Vec<u8>>);
-
-impl Write for Pipe {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.blocking_send(bytes.to_vec()).map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-pub struct Drain(mpsc::Receiver<Vec<u8>>, io::Cursor<Vec<u8>>);
-
-impl Drain {
-    pub fn new(receiver: mpsc::Receiver<Vec<u8>>) -> Drain {
-        Drain(receiver, io::Cursor::default())
-    }
-}
-
-impl BufRead for Drain {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while self.1.fill_buf()?.is_empty()
-            && let Some(chunk) = self.0.blocking_recv()
-        {
-            self.1 = io::Cursor::new(chunk);
-        }
-        self.1.fill_buf()
-    }
-
-    fn consume(&mut self, amount: usize) {
-        self.1.consume(amount);
-    }
-}
-
-impl Read for Drain {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.fill_buf()?;
-        self.1.read(buffer)
     }
 }

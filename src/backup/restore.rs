@@ -6,26 +6,23 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use warden_core::model::users::Access;
+use warden_core::model::{Backup, Generation, Node, OwnData, SnapshotName};
 
 use super::journal::{ANY_REVISION, Replayed};
 use super::snapshot::facts_of;
 use super::{Damaged, archive, blame_the_file, journal};
-use crate::cluster::{Backup, Generation, OwnData, Seat, SnapshotName};
 use crate::config::{Acl, CLIENT_SECTION};
 use crate::durable::{CarefulFile, blocking, create_dir, require_room};
 use crate::etcd::{
     Client, NoPasswordUsers, PrivateEtcd, Programs, Startup, UserTables, declare_users, renumber_leases,
 };
-use crate::plan::access::Access;
-use crate::store::Ledger;
+use crate::ledger::Ledger;
 
 /// Writes etcd's snapshot file to `output`, and checks it on the way.
 async fn fetch(ledger: &Ledger, name: &SnapshotName, output: impl Write + Send + 'static) -> Result<()> {
-    let chunks = ledger
-        .store
-        .download(&name.key())
-        .await?
-        .with_context(|| format!("there is no snapshot {name} in {}", ledger.store))?;
+    let chunks =
+        ledger.download_snapshot(name).await?.with_context(|| format!("there is no snapshot {name} in {}", ledger))?;
     archive::unpack(chunks, name, output).await.with_context(|| format!("cannot use the snapshot {name}"))
 }
 
@@ -71,7 +68,7 @@ pub async fn read_users(ledger: &Ledger, snapshot: &SnapshotName, scratch: &Path
 /// How a new generation is to differ from its backup.
 pub struct Edits {
     pub ends_leases: bool,
-    /// These take the place of the backup's.
+    /// The users and roles that take the place of the backup's.
     pub users: Option<UserTables>,
 }
 
@@ -87,7 +84,7 @@ impl Edits {
 
 /// What a restored member has of the backup's history.
 pub(super) enum History {
-    /// None: it starts at this later revision, compacted, and with these edits.
+    /// No history: the member starts at this later revision, compacted, and with these edits.
     BeginsAt(i64, Edits),
     /// At least that from this revision on.
     KeptFrom(i64),
@@ -97,7 +94,7 @@ pub(super) enum History {
 pub(super) async fn restore(
     programs: &Programs,
     (ledger, backup): (&Ledger, &Backup),
-    (founder, generation): (&Seat, Generation),
+    (founder, generation): (&Node, Generation),
     history: History,
     data_dir: &Path,
 ) -> Result<Replayed> {
@@ -137,7 +134,7 @@ const NEW_LOG_SIZE: u64 = 128 << 20;
 pub struct Builder<'a> {
     pub programs: &'a Programs,
     pub scratch: &'a Path,
-    pub founder: &'a Seat,
+    pub founder: &'a Node,
     pub generation: Generation,
     pub first_revision: i64,
     pub acl: Option<&'a Acl>,

@@ -3,13 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use warden_core::model::{Generation, Position, Relation, SnapshotName};
 
 use super::{Captured, archive, blame_the_file, lineage};
-use crate::cluster::{Generation, Position, SnapshotName};
 use crate::durable::blocking;
 use crate::etcd::{DatabaseFacts, Sample};
-use crate::plan::Relation;
-use crate::store::Ledger;
+use crate::ledger::Ledger;
 
 /// Marks the error of data that is not the history which the store holds. It has the evidence.
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +53,7 @@ impl Uploader<'_> {
         if matches!(relation, Relation::Diverges(_)) {
             name.generation = self.generation.diverged();
         }
-        self.ledger.store.upload(&name.key(), archive::pack_captured(captured, &name, sample)).await?;
+        self.ledger.upload_snapshot(&name, archive::pack_captured(captured, &name, sample)).await?;
         match relation {
             Relation::Diverges(evidence) => bail!(Diverged(evidence)),
             _ => Ok(name),
@@ -63,7 +62,7 @@ impl Uploader<'_> {
 
     pub async fn file(&self, database: &Path) -> Result<SnapshotName> {
         let (name, sample) = self.describe(database).await?;
-        self.ledger.store.upload(&name.key(), archive::pack(database, &name, sample)).await?;
+        self.ledger.upload_snapshot(&name, archive::pack(database, &name, sample)).await?;
         Ok(name)
     }
 }

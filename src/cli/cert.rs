@@ -8,15 +8,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
+use warden_core::model::ClientCertificate;
+use warden_core::model::users::{Entry, ROOT};
 
 use super::operator::{Deployment, operator, parse_duration};
 use super::output::{key, note, quoted, show, show_json, table, time};
 use super::{ConfigFile, wrong_call};
-use crate::cluster::ClientCertificate;
 use crate::config::Config;
 use crate::durable;
 use crate::pki::{Authority, CLOCK_SKEW, Certificate, ClientFiles, read_certificates};
-use crate::plan::access::{Entry, ROOT};
 
 /// X.509's limit for a CN.
 const LONGEST_NAME: usize = 64;

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::ConfigFile;
 use super::output::{note, show};
-use crate::config::{Config, Provider};
+use crate::config::Config;
 use crate::pki::{Caller, Keeper};
 
 #[derive(clap::Subcommand)]
@@ -26,7 +26,7 @@ pub fn run(Command::Check(file): Command) -> Result<()> {
     show(serde_yaml::to_string(&config)?.trim_end())
 }
 
-/// It has a certificate to call with and none to serve with, so it runs no member.
+/// Whether the file has a certificate to call with and none to serve with, so that it runs no member.
 fn is_an_operators(config: &Config) -> bool {
     let transport = &config.etcd.client_transport_security;
     transport.certificate.is_none() && transport.client_certificate().is_some()
@@ -36,12 +36,17 @@ fn check_on_this_host(config: &Config) -> Result<()> {
     if is_an_operators(config) {
         return Caller::load(config).map(drop);
     }
-    let address = match &config.asg {
-        Provider::Static { name, members, .. } => {
+    let address = match config.asg.own_name() {
+        Some(name) => {
             crate::discovery::check(config)?;
-            members.iter().find(|member| member.name == *name).map(|member| member.endpoint.address.as_str())
+            config
+                .asg
+                .members()
+                .iter()
+                .find(|member| member.name == name)
+                .map(|member| member.endpoint.address.as_str())
         }
-        Provider::Aws(_) => None,
+        None => None,
     };
     Keeper::load(config, address).map(drop)
 }

@@ -13,9 +13,9 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::sleep;
+use warden_core::model::{Endpoint, Ports};
 
 use super::output::{note, quoted, show};
-use crate::cluster::{Endpoint, Ports};
 use crate::etcd::{Programs, bound_to_us};
 use crate::http::{Peers, Status};
 use crate::supervisor::Signals;

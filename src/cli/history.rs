@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use serde::Serialize;
+use warden_core::model::Event;
 
 use super::ConfigFile;
 use super::operator::Deployment;
 use super::output::{key, show, show_json, table, time};
-use crate::cluster::Event;
 
 #[derive(clap::Args)]
 pub struct Arguments {

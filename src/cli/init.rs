@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
+use warden_core::model::users::ROOT;
 
 use super::output::{note, quoted, show};
 use super::wrong_call;
 use crate::config::{Config, DEFAULT_DATA_DIR};
 use crate::durable;
 use crate::pki::{Authority, to_pem};
-use crate::plan::access::ROOT;
 
 /// The first client certificate lasts as long, so the alert for the CA's end covers it.
 const CA_TTL: Duration = Duration::from_secs(3650 * 24 * 3600);

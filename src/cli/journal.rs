@@ -8,12 +8,12 @@ use anyhow::{Result, ensure};
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde::Serialize;
+use warden_core::model::Generation;
 
 use super::operator::Deployment;
 use super::output::{Progress, key, note, show, show_json, table};
 use super::{ConfigFile, point};
 use crate::backup::{Damaged, journal};
-use crate::cluster::Generation;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -52,7 +52,7 @@ struct Change {
     revision: i64,
     change: &'static str,
     key: String,
-    /// Of the new value.
+    /// The size of the new value.
     size: Option<usize>,
 }
 

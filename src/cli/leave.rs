@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use warden_core::model::{Role, majority};
 
 use super::operator::{Confirmation, Deployment, POLL, operator, parse_duration};
 use super::output::{Progress, show};
 use super::{ConfigFile, wrong_call};
-use crate::cluster::{Role, majority};
-use crate::config::{Config, Provider};
+use crate::config::Config;
 use crate::discovery;
 
 #[derive(clap::Args)]
@@ -28,9 +28,9 @@ pub struct Arguments {
 }
 
 async fn this_node(config: &Config) -> Result<String> {
-    match &config.asg {
-        Provider::Static { name, .. } => Ok(name.clone()),
-        Provider::Aws(_) => {
+    match config.asg.own_name() {
+        Some(name) => Ok(name.to_owned()),
+        None => {
             Ok(discovery::connect(config, None).await.context("name the member that is to leave")?.me().name.clone())
         }
     }
@@ -51,9 +51,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     }
 
     operator().dismiss(&record, &name).map_err(anyhow::Error::msg)?;
-    let rest = record.members().iter().filter(|member| member.role == Role::Voter && member.seat.name != name).count();
+    let rest = record.members().iter().filter(|member| member.role == Role::Voter && member.node.name != name).count();
     let (data, afterwards) =
-        match record.members().iter().any(|member| member.seat.name == name && member.boot.is_none()) {
+        match record.members().iter().any(|member| member.node.name == name && member.is_unsupervised()) {
             true => (
                 "keeps its files",
                 "It has no supervisor: see to it that nothing adds it again, or starts a new cluster there.".to_owned(),
@@ -82,7 +82,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
                 if view
                     .record
                     .valid()
-                    .is_some_and(|record| record.members().iter().all(|member| member.seat.name != name)) =>
+                    .is_some_and(|record| record.members().iter().all(|member| member.node.name != name)) =>
             {
                 return show(format_args!("{name} has left."));
             }

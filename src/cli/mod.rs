@@ -4,7 +4,6 @@ mod cert;
 mod config;
 mod dev;
 mod doctor;
-mod eco;
 mod history;
 mod init;
 mod journal;
@@ -107,7 +106,7 @@ impl ConfigFile {
         Config::load(&self.path).map_err(wrong_call)
     }
 
-    /// For a file that a member is to run with.
+    /// Refuses a file that a member is to run with, unless it says what protects each port.
     fn check_protection(&self, config: &Config) -> Result<()> {
         config.require_stated_protection().with_context(|| self.path.display().to_string()).map_err(wrong_call)
     }
@@ -130,7 +129,7 @@ async fn interruptibly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// Runs the `etcd-warden` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(eco::translate(std::env::args_os().collect()));
+    let cli = Cli::parse_from(crate::eco::translate_command_line(std::env::args_os().collect()));
     let log = crate::logging::start(cli.log_level, cli.log_format);
     let result = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().map(|runtime| {
         let result = runtime.block_on(dispatch(cli.command));

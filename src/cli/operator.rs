@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
+use warden_core::model::{Record, Report, Scope, StoreView};
+use warden_core::operator::Operator;
 
 use super::output::{note, show};
 use super::{ConfigFile, wrong_call};
-use crate::cluster::{Endpoint, Record, Report, Scope};
-use crate::config::{Config, Provider};
+use crate::config::Config;
 use crate::discovery;
 use crate::durable::blocking;
 use crate::etcd::{Client, Dialer};
+use crate::ledger::Ledger;
 use crate::pki::Caller;
-use crate::plan::{StoreView, operator::Operator};
-use crate::store::{Ledger, Written};
+use crate::store::Written;
 use crate::supervisor::{Answers, ask_members};
 
 pub const POLL: Duration = Duration::from_millis(500);
@@ -92,7 +93,7 @@ impl Deployment {
     fn no_record(&self) -> String {
         format!(
             "{} has no usable record of a cluster; check `snapshot` in the configuration, and that the supervisors run",
-            self.ledger.store
+            self.ledger
         )
     }
 
@@ -104,48 +105,33 @@ impl Deployment {
         ensure!(
             self.config.name.as_ref().is_none_or(|name| *name == record.scope.name),
             "{} belongs to another deployment, {}; correct `name` or `snapshot` in the configuration",
-            self.ledger.store,
+            self.ledger,
             record.scope
         );
         Ok((view, record))
     }
 
-    /// The same, for a command that changes the cluster: the configuration must also describe its group or its hosts.
+    /// Like `named_record`, for a command that changes the cluster: the file must also describe its group or its hosts.
     pub async fn own_record(&self) -> Result<(StoreView, Record)> {
         let (view, record) = self.named_record().await?;
-        // On AWS, a host without etcd's directory is an operator's, and its own group says nothing.
-        let has_scope = !matches!(self.config.asg, Provider::Aws(_)) || self.config.etcd.data_dir.exists();
+        // In a group, a host without etcd's directory is an operator's, and its own group says nothing.
+        let has_scope = self.config.asg.is_fixed_list() || self.config.etcd.data_dir.exists();
         let elsewhere = has_scope && self.other_scope(&record).await.is_some();
         ensure!(
             !elsewhere,
             "{} belongs to another deployment, {}, with other members than the configuration's; correct `asg` or `snapshot`, \
              or to move it for good, see `etcd-warden recover --take-over`",
-            self.ledger.store,
+            self.ledger,
             record.scope
         );
         Ok((view, record))
     }
 
-    /// The configuration's scope, if it is known to lie outside the record's. Off an instance, AWS's is not known.
+    /// The configuration's scope, if it is known to lie outside the record's. Off its instances, a group's is not known.
     pub async fn other_scope(&self, record: &Record) -> Option<Scope> {
-        let (scope, listed): (Scope, Vec<&Endpoint>) = match &self.config.asg {
-            Provider::Static { members, .. } => {
-                let moved_to = members.iter().map(|member| member.endpoint.address.clone()).collect();
-                (
-                    Scope { moved_to, ..discovery::static_scope(&self.config) },
-                    members.iter().map(|member| &member.endpoint).collect(),
-                )
-            }
-            Provider::Aws(_) => {
-                let identify = async {
-                    let discovery = discovery::connect(&self.config, None).await.ok()?;
-                    let _ = discovery.survey(&[]).await;
-                    discovery.scope().ok()
-                };
-                (tokio::time::timeout(IDENTIFY_TIMEOUT, identify).await.ok()??, Vec::new())
-            }
-        };
-        (!record.admits(&scope, listed.into_iter())).then_some(scope)
+        let scope = tokio::time::timeout(IDENTIFY_TIMEOUT, discovery::find_scope(&self.config)).await.ok()??;
+        let listed = self.config.asg.members().iter().map(|member| &member.endpoint);
+        (!record.admits(&scope, listed)).then_some(scope)
     }
 
     /// The clients' certificates that end soon, or why that cannot be told.
@@ -154,7 +140,7 @@ impl Deployment {
         noted.map_or_else(|error| vec![format!("{error:#}")], |noted| noted.problems(Timestamp::now()))
     }
 
-    /// Not made before it is needed: a laptop that has only the store lacks the certificates.
+    /// The dialer is made only when it is needed: a laptop that has only the store lacks the certificates.
     pub fn dialer(&self) -> Result<&Dialer> {
         if let Some(dialer) = self.dialer.get() {
             return Ok(dialer);
@@ -166,14 +152,14 @@ impl Deployment {
     /// Says so if a member is up and will not talk to us, since that is easily taken for one that is down.
     pub async fn ask_members(&self, record: &Record) -> Result<Answers> {
         let answers = ask_members(self.dialer()?, record.cluster.as_ref(), None).await;
-        answers.refusals.iter().for_each(|refusal| note(format_args!("warning: {refusal}")));
+        answers.refusals.values().for_each(|refusal| note(format_args!("warning: {refusal}")));
         Ok(answers)
     }
 
     pub async fn member_with_a_quorum(&self, record: &Record) -> Result<Option<Client>> {
         let answers = self.ask_members(record).await?;
         match answers.quorum.and_then(|list| record.cluster.as_ref()?.member(list.from)) {
-            Some(member) => self.dialer()?.client(&member.seat.endpoint).await.map(Some),
+            Some(member) => self.dialer()?.client(&member.node.endpoint).await.map(Some),
             None => Ok(None),
         }
     }
@@ -216,8 +202,8 @@ pub fn what_nodes_say(view: &StoreView, record: &Record) -> String {
     let names = record
         .claim
         .iter()
-        .map(|claim| &claim.seat.name)
-        .chain(record.cluster.iter().flat_map(|cluster| cluster.not_lost()).map(|member| &member.seat.name));
+        .map(|claim| &claim.node.name)
+        .chain(record.cluster.iter().flat_map(|cluster| cluster.not_lost()).map(|member| &member.node.name));
     let mut reports = names.filter_map(|name| view.reports.get(name)).chain(view.reports.values());
     let current = reports.find(|report| report.sequence >= record.sequence);
     current.map_or_else(

@@ -56,7 +56,7 @@ pub fn key(bytes: &[u8]) -> String {
     text
 }
 
-/// As one word of a shell's command line.
+/// The bytes as one word of a shell's command line.
 pub fn quoted(word: &[u8]) -> String {
     let text = key(word);
     match text.contains('\\') {

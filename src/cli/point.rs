@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use warden_core::model::{Backup, Generation, SegmentName, StoreView};
+use warden_core::operator::timeline::{Found, Misdated, Moment, Outside, Point, Rest, Timeline};
 
 use super::operator::{Deployment, POLL};
 use super::output::note;
 use super::wrong_call;
 use crate::backup::{Damaged, journal};
-use crate::cluster::{Backup, Generation, SegmentName};
-use crate::plan::StoreView;
-use crate::plan::timeline::{Found, Misdated, Moment, Outside, Point, Rest, Timeline};
 
 /// How long a point that the cluster has passed is given to reach the store.
 const JOURNAL_PATIENCE: Duration = Duration::from_secs(5);
@@ -103,7 +102,7 @@ pub async fn newest(deployment: &Deployment, view: &StoreView, generation: Gener
     let Some(snapshot) = view.catalog.of(generation).next() else { return Ok(None) };
     let from = snapshot.name.position.revision;
     let segments = deployment.ledger.all_segments(generation, from).await?;
-    Ok(Some(Backup::new(snapshot.name.clone(), crate::cluster::segment::reach(&segments, from))))
+    Ok(Some(Backup::new(snapshot.name.clone(), warden_core::model::segment::reach(&segments, from))))
 }
 
 /// Finds the point and calls `read` on its backup. If the snapshot is damaged, an older one and its journal stand in.

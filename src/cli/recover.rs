@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use warden_core::model::{Record, StoreView};
+use warden_core::operator::Recover;
 
 use super::operator::{Confirmation, Deployment, POLL, operator, parse_duration, successor, what_nodes_say};
 use super::output::{Progress, show, time};
 use super::{ConfigFile, wrong_call};
-use crate::cluster::Record;
-use crate::plan::{StoreView, operator::Recover};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -45,7 +45,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let who_answers = async || {
         // A member that refuses our certificate is as alive as one that takes it.
         let answers = deployment.ask_members(record).await?;
-        anyhow::Ok(answers.probes.into_keys().chain(answers.refusing).collect())
+        anyhow::Ok(answers.probes.into_keys().chain(answers.refusals.into_keys()).collect())
     };
     let answering = who_answers().await?;
     let command =
@@ -61,7 +61,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         record
             .members()
             .iter()
-            .filter(|member| command.gone.contains(&member.seat.name))
+            .filter(|member| command.gone.contains(&member.node.name))
             .map(|member| member.id)
             .collect::<Vec<_>>()
     };
@@ -115,7 +115,7 @@ fn describe(view: &StoreView, planned: &Record, command: &Recover) -> Vec<String
         plan.push("The other members can still make a quorum, so nothing is rebuilt and no write is lost.".to_owned());
         return plan;
     }
-    let survivors: Vec<&str> = cluster.not_lost().map(|member| member.seat.name.as_str()).collect();
+    let survivors: Vec<&str> = cluster.not_lost().map(|member| member.node.name.as_str()).collect();
     let survivors = if survivors.is_empty() { "none".to_owned() } else { survivors.join(", ") };
     plan.push(format!(
         "Generation {} of {} ends, and the next is built from the newest data of:",

@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
+use warden_core::model::{Backup, Generation, Id, Phase, Record, RestoreRequest, SnapshotName, StoreView};
+use warden_core::operator::keys::{Permits, Revisions, Selector};
+use warden_core::operator::timeline::Point;
 
 use super::operator::{Confirmation, Deployment, POLL, Reason, operator, parse_duration, successor, what_nodes_say};
 use super::output::{Progress, note, show};
@@ -14,10 +17,6 @@ use super::point::{self, PointArguments};
 use super::restore_keys::{KeyWriter, verify_file};
 use super::{ConfigFile, interruptibly, restore_plan, snapshot};
 use crate::backup::{self, Uploader};
-use crate::cluster::{Backup, Generation, Id, Phase, Record, RestoreRequest, SnapshotName};
-use crate::plan::StoreView;
-use crate::plan::keys::{Permits, Revisions, Selector};
-use crate::plan::timeline::Point;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("source").required(true).args(["snapshot", "snapshot_file", "revision", "time", "undo", "cancel"])))]
@@ -186,7 +185,7 @@ fn stage(view: &StoreView, before: &Record, record: &Record, request: &RestoreRe
         return Ok(what_nodes_say(view, record));
     }
     let mut unanswered = Vec::new();
-    for name in record.cluster.iter().flat_map(|cluster| cluster.not_lost()).map(|member| &member.seat.name) {
+    for name in record.cluster.iter().flat_map(|cluster| cluster.not_lost()).map(|member| &member.node.name) {
         match view
             .reports
             .get(name)

@@ -5,6 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use warden_core::model::{Backup, Position, Record, segment};
+use warden_core::operator::keys::{Difference, Keys, Permits, Revisions, Selector, differences};
+use warden_core::operator::timeline::Point;
 
 use super::operator::{Confirmation, Deployment};
 use super::output::{Progress, key, note, quoted, scratch, show, size};
@@ -13,10 +16,7 @@ use super::{interruptibly, point, wrong_call};
 use crate::backup::journal::ANY_REVISION;
 use crate::backup::keys::{PastKeys, Touched, Written, read_live, read_touched};
 use crate::backup::{assemble, check_file};
-use crate::cluster::{Backup, Position, Record, segment};
 use crate::etcd::Client;
-use crate::plan::keys::{Difference, Keys, Permits, Revisions, Selector, differences};
-use crate::plan::timeline::Point;
 
 const CANNOT_READ: &str = "cannot read the keys as they are now";
 

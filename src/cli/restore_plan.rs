@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use warden_core::model::{Backup, Record, RestoreRequest};
+use warden_core::operator::keys::{Keys, Tally, tally};
 
 use super::operator::Deployment;
 use super::output::{Progress, key, scratch, table, time};
@@ -10,8 +12,6 @@ use super::point;
 use crate::backup::journal::ANY_REVISION;
 use crate::backup::keys::read_all;
 use crate::backup::{assemble, capture};
-use crate::cluster::{Backup, Record, RestoreRequest};
-use crate::plan::keys::{Keys, Tally, tally};
 
 const MOST_PREFIXES: usize = 20;
 
@@ -45,8 +45,8 @@ async fn changes(
         Some(path) => read_all(path.to_owned()).await?,
         None => keys_of(deployment, backup).await?,
     };
-    let (now, whose) = keys_today(deployment, record).await?;
-    let groups = tally(&then, &now);
+    let (current, whose) = keys_today(deployment, record).await?;
+    let groups = tally(&then, &current);
     let Tally { returning, reverting, vanishing } = Tally::sum(groups.iter().map(|(_, it)| it));
     let mut lines =
         vec![format!("Compared with {whose}: {returning} keys return, {reverting} revert and {vanishing} vanish.")];

@@ -15,7 +15,7 @@ pub async fn run(file: &ConfigFile) -> Result<()> {
     if config.has_plain_peers() {
         programs.check_isolation().await?;
     }
-    for warning in config.warnings.iter().cloned().chain(programs.version.hazards()) {
+    for warning in config.warnings.iter().cloned().chain(crate::etcd::hazards(programs.version)) {
         tracing::warn!("{warning}");
     }
     match supervisor::start(config, &file.path, programs).await? {

@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
+use warden_core::model::{
+    Backup, Catalog, Endpoint, Generation, Hashes, Id, Node, Ports, Role, Snapshot, SnapshotName, Verdict,
+};
+use warden_core::operator::timeline::{Point, Span};
+use warden_core::plan::{Agreement, judge};
 
 use super::operator::Deployment;
 use super::output::{Progress, note, scratch, show, show_json, size, table, time};
 use super::point::{self, PointArguments};
 use super::{ConfigFile, wrong_call};
 use crate::backup::{self, Diverged, Drill, Uploader, lineage};
-use crate::cluster::{Backup, Catalog, Endpoint, Generation, Id, Ports, Role, Seat, Snapshot, SnapshotName, Verdict};
 use crate::etcd::{Programs, compare};
-use crate::plan::consistency::{Agreement, Hashes, judge};
-use crate::plan::timeline::{Point, Span};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -102,7 +104,7 @@ async fn save(deployment: &Deployment) -> Result<()> {
     let answers = deployment.ask_members(&record).await?;
     let voters: BTreeSet<Id> = cluster.with_role(Role::Voter).map(|member| member.id).collect();
     let asked: Vec<_> =
-        cluster.with_role(Role::Voter).map(|member| (member.id, member.seat.endpoint.clone())).collect();
+        cluster.with_role(Role::Voter).map(|member| (member.id, member.node.endpoint.clone())).collect();
     let compares = deployment.config.upkeep.corruption_checks && answers.quorum.is_some() && asked.len() > 1;
     let hashes = if compares { compare(deployment.dialer()?, &asked).await } else { Hashes::new() };
     let odd = match judge(&hashes, &voters) {
@@ -114,25 +116,25 @@ async fn save(deployment: &Deployment) -> Result<()> {
     };
     odd.iter()
         .filter_map(|id| cluster.member(*id))
-        .for_each(|it| note(format_args!("warning: {} disagrees with the majority", it.seat.name)));
+        .for_each(|it| note(format_args!("warning: {} disagrees with the majority", it.node.name)));
     // Without a quorum, the member that has come furthest is the best there is.
     let sound = answers.probes.iter().filter(|(id, _)| !odd.contains(id) && !cluster.corrupt.contains(id));
     let is_current = |id: &Id| answers.quorum.as_ref().is_some_and(|list| list.from == *id) || hashes.contains_key(id);
     let member =
         sound.max_by_key(|(id, probe)| (is_current(id), probe.applied_index)).and_then(|(id, _)| cluster.member(*id));
     let member = member.context("no member answers; run this on a host that can reach etcd's client port")?;
-    let client = deployment.dialer()?.client(&member.seat.endpoint).await?;
+    let client = deployment.dialer()?.client(&member.node.endpoint).await?;
     if answers.quorum.is_some()
         && let Some(evidence) = lineage::find_divergence(&deployment.ledger, cluster.generation, &client).await?
     {
         bail!("{}; to keep its data, use `etcdctl snapshot save`", Diverged(evidence));
     }
     let scratch = scratch()?;
-    let uploader = Uploader { ledger: &deployment.ledger, generation: cluster.generation, node: &member.seat.name };
+    let uploader = Uploader { ledger: &deployment.ledger, generation: cluster.generation, node: &member.node.name };
     let programs = Programs::find(deployment.config.etcd.bin_dir.as_deref()).await;
     let programs =
         programs.inspect_err(|error| note(format_args!("warning: its pages are not checked, since {error:#}"))).ok();
-    let name = &member.seat.name;
+    let name = &member.node.name;
     let save = async {
         let captured = backup::capture(&client, scratch.path()).await;
         let captured = captured.with_context(|| format!("cannot save to {} (TMPDIR)", scratch.path().display()))?;
@@ -174,7 +176,7 @@ async fn list(deployment: &Deployment, json: bool) -> Result<()> {
 }
 
 fn no_snapshot(deployment: &Deployment) -> String {
-    format!("{} has no snapshot; check `snapshot` in the configuration", deployment.ledger.store)
+    format!("{} has no snapshot; check `snapshot` in the configuration", deployment.ledger)
 }
 
 async fn verify(deployment: &Deployment) -> Result<()> {
@@ -191,11 +193,11 @@ async fn verify(deployment: &Deployment) -> Result<()> {
         serving.filter(|(id, _)| answers.quorum.iter().filter_map(|list| list.member(**id)).any(|it| !it.learner));
     let member = voters.min_by_key(|(id, probe)| probe.leader == Some(**id));
     let live = match member.and_then(|(id, _)| record.cluster.as_ref()?.member(*id)) {
-        Some(member) => Some(deployment.dialer()?.client(&member.seat.endpoint).await?),
+        Some(member) => Some(deployment.dialer()?.client(&member.node.endpoint).await?),
         None => None,
     };
     let endpoint = Endpoint { address: "localhost".to_owned(), ports: Ports::default() };
-    let (by, scratch) = (Seat::new("operator".to_owned(), endpoint), scratch()?);
+    let (by, scratch) = (Node::new("operator".to_owned(), endpoint), scratch()?);
     let (ledger, live) = (&deployment.ledger, live.as_ref());
     let drill = Drill { ledger, programs: &programs, scratch: scratch.path(), generation, live, by: &by };
     let report = Progress::during("restoring the newest backup in private", drill.hold()).await?;

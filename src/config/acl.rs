@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
+use warden_core::model::users::{Entry, Mode, RESERVED_PREFIX, ROOT, Range};
 
 use super::file;
 use super::scalar::Secret;
-use crate::plan::access::{Entry, Mode, RESERVED_PREFIX, ROOT, Range};
 
 const SECTION: &str = "etcd.init-acl";
 /// bcrypt's limit.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::{Result, bail};
 
-use super::{Config, Provider, file};
+use super::{Config, file};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EtcdPort {
@@ -44,20 +44,19 @@ pub(super) fn unstated_ports(file: &file::File) -> Vec<EtcdPort> {
 }
 
 impl Config {
-    /// Judged by the file alone, so that `config check` on any host agrees with `run`.
+    /// Whether only this host can reach the ports. The file alone decides, so that `config check` agrees with `run`.
     fn listens_only_on_loopback(&self) -> bool {
         let is_loopback = |address: IpAddr| address.to_canonical().is_loopback();
-        match (self.etcd.bind_address, &self.asg) {
-            (Some(address), _) => is_loopback(address),
-            (None, Provider::Aws(_)) => false,
-            (None, Provider::Static { members, .. }) => members
-                .iter()
-                .map(|member| &member.endpoint.address)
-                .all(|host| host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(is_loopback)),
+        let is_local = |host: &String| host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(is_loopback);
+        match self.etcd.bind_address {
+            Some(address) => is_loopback(address),
+            None => {
+                self.asg.is_fixed_list() && self.asg.members().iter().all(|member| is_local(&member.endpoint.address))
+            }
         }
     }
 
-    /// For the commands that run a member, or that vouch for its file.
+    /// Fails unless the file says what protects each port. Commands that run a member, or vouch for its file, ask this.
     pub fn require_stated_protection(&self) -> Result<()> {
         let ports = &self.unstated_ports;
         if ports.is_empty() || self.listens_only_on_loopback() {

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use serde::de::IgnoredAny;
+use warden_core::model::Window;
 
 use super::scalar::{Bytes, Command, Host, Port, Secret, Value};
 use super::yaml::{MERGE_KEY, check_size, section};
-use crate::plan::Window;
 
 section!(Wrapped { eco: Option<File> });
 

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use reqwest::Url;
 use serde::Serialize;
+use warden_core::model::{Endpoint, Ports};
 
 use super::CLIENT_SECTION;
 use super::scalar::Value;
-use crate::cluster::{Endpoint, Ports};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(transparent)]

@@ -20,9 +20,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use warden_core::model::{Endpoint, Keep, Upkeep};
 
-use crate::cluster::Endpoint;
-use crate::plan::{Keep, Upkeep};
 pub use acl::Acl;
 use scalar::write_duration;
 pub use scalar::{Scalar, Secret};
@@ -39,7 +38,7 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Config {
-    /// None: the provider's default.
+    /// The deployment's name, unless the provider's default applies.
     pub name: Option<String>,
     #[serde(serialize_with = "write_duration")]
     pub check_interval: Duration,
@@ -72,7 +71,21 @@ pub enum Provider {
 }
 
 impl Provider {
-    /// Empty for a group.
+    /// Whether the configuration itself lists the members. Otherwise `discovery` must ask a cloud for them.
+    pub fn is_fixed_list(&self) -> bool {
+        matches!(self, Provider::Static { .. })
+    }
+
+    /// This node's name, if the configuration gives it.
+    pub fn own_name(&self) -> Option<&str> {
+        if let Provider::Static { name, .. } = self { Some(name) } else { None }
+    }
+
+    pub fn replaces_unhealthy(&self) -> bool {
+        matches!(self, Provider::Aws(group) if group.replace_unhealthy)
+    }
+
+    /// The listed members. A group has none.
     pub fn members(&self) -> &[StaticMember] {
         match self {
             Provider::Static { members, .. } => members,
@@ -142,10 +155,10 @@ pub struct SnapshotConfig {
     pub interval: Duration,
     #[serde(serialize_with = "write_duration")]
     pub ttl: Duration,
-    /// Zero: no journal.
+    /// Zero turns the journal off.
     #[serde(serialize_with = "write_duration")]
     pub journal_interval: Duration,
-    /// Zero: no drills.
+    /// The time between restore drills. Zero turns them off.
     #[serde(serialize_with = "write_duration")]
     pub verify_interval: Duration,
     pub keep: Keep,
@@ -162,7 +175,7 @@ pub enum StoreConfig {
 #[serde(rename_all = "kebab-case")]
 pub struct S3Config {
     pub bucket: String,
-    /// Empty, or ends with a slash.
+    /// The prefix of every key. It is empty, or ends with a slash.
     pub prefix: String,
     pub region: Option<String>,
     pub endpoint: Option<String>,

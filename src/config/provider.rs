@@ -3,40 +3,31 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use warden_core::model::{Endpoint, MAX_VOTERS, Ports, check_name};
 
 use super::scalar::{Command, Host, Port, Scalar, Value};
 use super::{Environment, GroupConfig, Provider, Retirement, StaticMember, file};
-use crate::cluster::{Endpoint, Ports, check_name};
-use crate::plan::MAX_VOTERS;
+use crate::eco::StatefulSet;
 
-/// ECO's `sts` provider is a static list that its pod's environment describes. This fills in the keys that say so.
+/// Fills in the keys that make the `sts` provider a static list.
 pub(super) fn expand_stateful_set(file: &mut file::File, environment: Environment) -> Result<()> {
     let Some(asg) = file.asg.as_mut().filter(|asg| asg.provider.0.as_deref() == Some("sts")) else { return Ok(()) };
     ensure!(
         asg.members.as_ref().is_none_or(Vec::is_empty),
         "asg.members: the sts provider takes its members from the environment; remove the list, or use `provider: static`"
     );
-    let optional = |name: &str| environment(name).filter(|value| !value.is_empty());
-    let variable = |name: &str| {
-        optional(name).with_context(|| format!("the sts provider needs {name}; set it in the pod's environment"))
+    let StatefulSet { name: set, pods, own_pod } = StatefulSet::from_environment(environment)?;
+    let member = |(name, address): (String, String)| {
+        let address =
+            Host::parse(&address).map_err(|error| anyhow!("the STATEFULSET_* variables make no address: {error}"))?;
+        anyhow::Ok(file::Member { name: Value(Some(name)), address: Value(Some(address)), ..file::Member::default() })
     };
-    let (set, service) = (variable("STATEFULSET_NAME")?, variable("STATEFULSET_SERVICE_NAME")?);
-    let (namespace, replicas) = (variable("STATEFULSET_NAMESPACE")?, variable("STATEFULSET_REPLICAS")?);
-    let suffix = optional("STATEFULSET_DNS_CLUSTER_SUFFIX").unwrap_or_else(|| "cluster.local".to_owned());
-    let size = replicas.trim().parse::<u8>().ok().filter(|size| *size > 0);
-    let size = size.with_context(|| format!("STATEFULSET_REPLICAS: {replicas:?} is not a number from 1 to 255"))?;
-    let member = |number: u8| {
-        let address = Host::parse(&format!("{set}-{number}.{service}.{namespace}.svc.{suffix}"))
-            .map_err(|error| anyhow!("the STATEFULSET_* variables make no address: {error}"))?;
-        let (name, address) = (Value(Some(format!("{set}-{number}"))), Value(Some(address)));
-        anyhow::Ok(file::Member { name, address, ..file::Member::default() })
-    };
-    let members: Vec<file::Member> = (0..size).map(member).collect::<Result<_>>()?;
-    let own = asg.name.0.take().or_else(|| optional("HOSTNAME")).unwrap_or_else(host_name);
+    let members: Vec<file::Member> = pods.into_iter().map(member).collect::<Result<_>>()?;
+    let own = asg.name.0.take().or(own_pod).unwrap_or_else(host_name);
     ensure!(
         members.iter().any(|member| member.name.0.as_ref() == Some(&own)),
         "this pod is {own:?}, which is not among {set}-0 to {set}-{}; correct STATEFULSET_NAME or STATEFULSET_REPLICAS",
-        size - 1
+        members.len() - 1
     );
     (asg.provider, asg.name, asg.members) = (Value(Some("static".to_owned())), Value(Some(own)), Some(members));
     file.name.0.get_or_insert(set);

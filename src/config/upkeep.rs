@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
+use warden_core::model::{Upkeep, Window};
 
 use super::scalar::{Scalar, write_duration};
 use super::{EtcdConfig, file};
-use crate::plan::{Upkeep, Window};
 
 impl Scalar for Window {
     fn parse(text: &str) -> Result<Self, String> {

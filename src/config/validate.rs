@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use warden_core::model::Keep;
+use warden_core::model::users::ROOT;
 
 use super::scalar::{Scalar, Value};
 use super::{
     CLIENT_SECTION, Config, Environment, EtcdConfig, RecoveryConfig, RecoveryMode, S3Config, SnapshotConfig,
     StoreConfig, TlsConfig, acl, exposure, file, join, provider, security, upkeep,
 };
-use crate::plan::{Keep, access::ROOT};
 
 const SECOND: Duration = Duration::from_secs(1);
 

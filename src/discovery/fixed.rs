@@ -4,14 +4,13 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
+use warden_core::model::{Fact, Fleet, Instance, Lifecycle, Listing, Node, Scope};
 
 use super::Discovery;
-use crate::cluster::{Scope, Seat};
 use crate::config::{Config, Provider, StaticMember};
-use crate::plan::{Fact, Fleet, Instance, Lifecycle, Listing};
 
 pub struct FixedList {
-    me: Seat,
+    me: Node,
     scope: Scope,
     members: Mutex<Vec<StaticMember>>,
 }
@@ -25,14 +24,14 @@ impl FixedList {
                 names.join(", ")
             )
         })?;
-        let me = Seat { auxiliary: me.auxiliary, ..Seat::new(me.name.clone(), me.endpoint.clone()) };
+        let me = Node { auxiliary: me.auxiliary, ..Node::new(me.name.clone(), me.endpoint.clone()) };
         Ok(FixedList { me, scope: super::static_scope(config), members: Mutex::new(members.to_vec()) })
     }
 }
 
 #[async_trait]
 impl Discovery for FixedList {
-    fn me(&self) -> &Seat {
+    fn me(&self) -> &Node {
         &self.me
     }
 
@@ -40,7 +39,7 @@ impl Discovery for FixedList {
         Ok(self.scope.clone())
     }
 
-    async fn survey(&self, _members: &[Seat]) -> Result<Fleet> {
+    async fn survey(&self, _members: &[Node]) -> Result<Fleet> {
         let members = self.members.lock().unwrap_or_else(PoisonError::into_inner);
         let listed = |member: &StaticMember| Instance {
             name: member.name.clone(),

@@ -8,21 +8,20 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use warden_core::model::{Fact, Fleet, LocalState, Node, Notices, Request, Scope};
 
-use crate::cluster::{LocalState, Scope, Seat};
 use crate::config::{Config, Provider};
-use crate::plan::{Fact, Fleet, Notices, Request};
 
 #[async_trait]
 pub trait Discovery: Send + Sync {
     /// This node. Its `mount` and `plain_peer` are left for the caller to fill in.
-    fn me(&self) -> &Seat;
+    fn me(&self) -> &Node;
 
-    /// Unknown until a survey has found it, unless the local state remembers it.
+    /// The deployment's scope. It is unknown until a survey has found it, unless the local state remembers it.
     fn scope(&self) -> Fact<Scope>;
 
     /// The instances that are listed, and the fate of these members' instances.
-    async fn survey(&self, members: &[Seat]) -> Result<Fleet>;
+    async fn survey(&self, members: &[Node]) -> Result<Fleet>;
 
     fn notices(&self) -> Notices {
         Notices::default()
@@ -75,7 +74,19 @@ fn not_built() -> anyhow::Error {
     )
 }
 
+/// The scope that the configuration describes, for a command that may run on any host.
+pub async fn find_scope(config: &Config) -> Option<Scope> {
+    if config.asg.is_fixed_list() {
+        let moved_to = config.asg.members().iter().map(|member| member.endpoint.address.clone()).collect();
+        return Some(Scope { moved_to, ..static_scope(config) });
+    }
+    let discovery = connect(config, None).await.ok()?;
+    // The survey finds the group's name first, so the scope may be known even if the rest of it fails.
+    let _ = discovery.survey(&[]).await;
+    discovery.scope().ok()
+}
+
 /// The scope of a deployment on static hosts.
-pub fn static_scope(config: &Config) -> Scope {
+fn static_scope(config: &Config) -> Scope {
     Scope { name: config.name.clone().unwrap_or_else(|| "etcd".to_owned()), location: None, moved_to: Vec::new() }
 }

@@ -11,10 +11,11 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::Code;
 use tonic::transport::Channel;
+use warden_core::model::{
+    Alarm, AlarmKind, Change, Endpoint, EtcdMember, EtcdVersion, Id, MemberList, Node, Ports, Position, Probe,
+};
 
-use crate::cluster::{Endpoint, Id, Ports, Position, Seat, Version};
 use crate::pki::Caller;
-use crate::plan::{Alarm, AlarmKind, Change, EtcdMember, MemberList, Probe};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -106,7 +107,7 @@ impl Client {
         })
     }
 
-    /// For the calls that etcd-client does not wrap as we need them.
+    /// A bare gRPC client, for the calls that etcd-client does not wrap as we need them.
     pub(super) fn grpc(&self) -> tonic::client::Grpc<Channel> {
         tonic::client::Grpc::new(self.channel.clone())
     }
@@ -127,7 +128,7 @@ impl Client {
             database_size: status.db_size(),
             database_in_use: status.raft_used_db_size(),
             version: status.version().parse().ok(),
-            downgrade_to: downgrade.and_then(|it| it.target_version().parse::<Version>().ok()).map(|it| it.minor),
+            downgrade_to: downgrade.and_then(|it| it.target_version().parse::<EtcdVersion>().ok()).map(|it| it.minor),
             alarms: status.errors().iter().filter_map(|error| parse_alarm(error)).collect(),
         };
         Ok(Status { cluster: Id(header.cluster_id()), member: Id(header.member_id()), probe })
@@ -179,7 +180,7 @@ impl Client {
         Ok(Position::new(self.read_linearizably().await?, auth.revision, auth.enabled))
     }
 
-    pub async fn request(&self, change: &Change, me: &Seat) -> Result<()> {
+    pub async fn request(&self, change: &Change, me: &Node) -> Result<()> {
         let (mut cluster, mut maintenance) = (self.etcd.cluster_client(), self.etcd.maintenance_client());
         let call = async {
             match change {

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
+use warden_core::model::{Endpoint, Hashes, Id};
 
 use super::Dialer;
-use crate::cluster::{Endpoint, Id};
-use crate::plan::consistency::Hashes;
 
 const ATTEMPTS: usize = 4;
 /// Lets a compaction reach every member. Until then, their hashes are incomparable.
@@ -37,7 +36,7 @@ fn camps(hashes: &Hashes) -> BTreeSet<BTreeSet<Id>> {
     hashes.values().map(sharing).collect()
 }
 
-/// One member at a time, since hashing holds up its writes. Also returns how many members could be reached.
+/// Hashes one member at a time, since that holds up its writes. Also returns how many members could be reached.
 async fn hash_each(dialer: &Dialer, members: &[(Id, Endpoint)]) -> (Hashes, usize) {
     let reach = async |(id, endpoint): &(Id, Endpoint)| {
         let client = dialer.client(endpoint).await.ok()?;

@@ -9,11 +9,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result, bail};
 use rustix::fs::Access;
 use tempfile::TempDir;
+use warden_core::model::{Aside, Disk, Files, Generation, LocalState, Reached, format};
 
-use crate::cluster::{Generation, LocalState, Reached, format};
 use crate::config::KeyFiles;
 use crate::durable::{self, if_found};
-use crate::plan::{Aside, Disk, Files};
 
 const PRIVATE: u32 = 0o700;
 const CERTIFICATES: &str = "tls";
@@ -52,7 +51,7 @@ pub fn copy_member(from: &Path, to: &Path) -> Result<()> {
 fn reached_in(folder: &Path) -> Option<Reached> {
     let bytes = if_found(fs::read(folder.join(REACHED))).transpose()?;
     let read = bytes.ok().and_then(|bytes| format::decode(&bytes).ok());
-    Some(read.unwrap_or(Reached { generation: Generation::ECO, revision: i64::MAX }))
+    Some(read.unwrap_or(Reached { generation: Generation::NONE, revision: i64::MAX }))
 }
 
 impl DataDir {
@@ -78,7 +77,7 @@ impl DataDir {
     }
 
     /// Creates and locks the directory, and does so again whenever it has been deleted or mounted over.
-    pub fn claim(&self) -> Result<()> {
+    pub fn create_and_lock(&self) -> Result<()> {
         let root = self.root.display();
         let cannot_use =
             || format!("cannot use {root} as etcd.data-dir; make it a directory that this user can write to");
@@ -181,7 +180,7 @@ impl DataDir {
         Ok(())
     }
 
-    /// Changes whenever etcd's files do.
+    /// A value that changes whenever etcd's files do.
     pub fn fingerprint(&self) -> Result<Fingerprint> {
         let mut files = vec![database_in(&self.root).metadata()?];
         for entry in fs::read_dir(self.member().join("wal"))? {
@@ -220,7 +219,7 @@ impl DataDir {
     }
 
     /// Makes a data directory that was built in scratch space our own. The state goes first: data without one
-    /// would be a stranger's.
+    /// would be taken for data to adopt.
     pub fn install(&self, built: &Path, state: &LocalState) -> Result<()> {
         if self.inspect()?.files != Files::Missing {
             bail!("{} still holds data", self.member().display());

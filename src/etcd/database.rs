@@ -10,9 +10,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use prost::Message;
 use prost::bytes::Bytes;
+use warden_core::model::Position;
 
 use super::bolt::{Appender, Node, Tree, Writer};
-use crate::cluster::Position;
 
 pub(super) const HISTORY: &[u8] = b"key";
 pub(super) const META: &[u8] = b"meta";
@@ -60,7 +60,7 @@ impl Event {
 pub struct Lease {
     #[prost(int64, tag = "1")]
     pub id: i64,
-    /// In seconds, as granted.
+    /// The TTL in seconds, as it was granted.
     #[prost(int64, tag = "2")]
     pub ttl: i64,
 }

@@ -5,15 +5,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use tokio::net::TcpStream;
+use warden_core::model::{Endpoint, Id, Probe};
 
 use super::Client;
-use crate::cluster::{Endpoint, Id};
 use crate::pki::Caller;
-use crate::plan::Probe;
 
 #[derive(Clone)]
 pub struct Dialer {
-    /// None: plain HTTP.
+    /// How to call over TLS. Without it, clients use plain HTTP.
     caller: Option<Caller>,
     clients: Arc<Mutex<HashMap<Endpoint, Client>>>,
 }

@@ -6,12 +6,11 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use tokio::process::Command;
+use warden_core::model::{Endpoint, EtcdVersion, Launch, Node};
 
 use super::Programs;
-use crate::cluster::{Endpoint, Seat, Version};
 use crate::config::{EtcdConfig, Jwt};
 use crate::pki::{Keeper, Serving};
-use crate::plan::Launch;
 
 /// Flags that we set, or that would break a guarantee. One that ends in `*` stands for all that start so.
 const OWNED: &[&str] = &[
@@ -100,7 +99,7 @@ fn tokens(Jwt { private_key_file, public_key_file, sign_method, ttl }: &Jwt) -> 
 
 pub struct Flags<'a> {
     pub config: &'a EtcdConfig,
-    pub me: &'a Seat,
+    pub me: &'a Node,
     pub bind: IpAddr,
     pub keeper: &'a Keeper,
     /// Where the issued certificates are.
@@ -117,7 +116,7 @@ impl Flags<'_> {
         command
     }
 
-    fn arguments(&self, version: Version, launch: &Launch) -> Vec<String> {
+    fn arguments(&self, version: EtcdVersion, launch: &Launch) -> Vec<String> {
         let Flags { config, me, bind, keeper, certificates, corruption_checks, admitted_peers } = self;
         let mut client = keeper.client(certificates);
         let scheme = if matches!(client, Serving::Plain) { "http" } else { "https" };
@@ -170,7 +169,7 @@ impl Flags<'_> {
         let optional = [
             // Tells clients that check gRPC's health to go elsewhere.
             (
-                version >= Version { minor: 5, patch: 14 },
+                version >= EtcdVersion { minor: 5, patch: 14 },
                 "stop-grpc-service-on-defrag",
                 "feature-gates=StopGRPCServiceOnDefrag=true",
             ),

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use warden_core::model::{EtcdVersion, ForeignData, Id};
 
 use super::bolt::Tree;
 use super::database_in;
 use super::wal::read_ids;
-use crate::cluster::{Id, Version};
-use crate::plan::ForeignData;
 
 #[derive(Deserialize)]
 struct StoredMember {
@@ -35,7 +34,7 @@ pub fn read_foreign(data_dir: &Path) -> Result<ForeignData> {
     let size = file.metadata()?.len().cast_signed();
     let tree = Tree::open(file)?;
     let version = tree.bucket(b"cluster")?.map_or(Ok(None), |bucket| tree.get(bucket, b"clusterVersion"))?;
-    let minor = version.and_then(|text| str::from_utf8(&text).ok()?.parse::<Version>().ok()).map(|it| it.minor);
+    let minor = version.and_then(|text| str::from_utf8(&text).ok()?.parse::<EtcdVersion>().ok()).map(|it| it.minor);
     let (member, mut peer_urls, mut others) = (Id(ids.member), Vec::new(), 0);
     if let Some(members) = tree.bucket(b"members")? {
         tree.for_each(members, |entry| {

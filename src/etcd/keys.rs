@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use etcd_client::{CompactionOptions, GetOptions, KeyValue, KvClient, PutOptions, ResponseHeader, Txn};
+use warden_core::model::users::Range;
 
 use super::client::{Client, within};
-use crate::plan::access::Range;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
-/// For the calls that go through the whole database.
+/// The timeout of the calls that go through the whole database.
 const LONG_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const KEYS_PER_PAGE: i64 = 100;
 
@@ -45,7 +45,7 @@ impl Client {
         Ok((listed.leases().iter().map(|lease| lease.id()).collect(), revision))
     }
 
-    /// As it was granted, in seconds. None: there is no such lease.
+    /// The lease's TTL in seconds, as it was granted, if there is such a lease.
     pub async fn lease_ttl(&self, id: i64) -> Result<Option<i64>> {
         let answer = within(TIMEOUT, self.etcd.lease_client().time_to_live(id, None)).await?;
         Ok(Some(answer.granted_ttl()).filter(|ttl| *ttl > 0))
@@ -114,7 +114,8 @@ impl Client {
         answer.succeeded().then(|| revision_in(answer.header())).transpose()
     }
 
-    /// For a value so near the size limit that no transaction can hold it. A write that comes in between is put back.
+    /// Writes a value so near the size limit that no transaction can hold it. A write that comes in between is put
+    /// back.
     pub async fn put_if_unchanged(
         &self,
         key: &[u8],

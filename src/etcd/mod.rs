@@ -36,5 +36,6 @@ pub use process::{Process, bound_to_us};
 pub use programs::Programs;
 pub use sample::Sample;
 pub use users::{NoPasswordUsers, declare_users};
+pub use version::{hazards, may_defragment};
 pub use wal::{commit_to_the_end, read_contents};
 pub use watch::{Gap, Watch};

@@ -13,12 +13,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use tokio::net::UnixStream;
+use warden_core::model::{Generation, Node};
 
 use super::flags::client_tls;
 use super::isolation::deny_the_network;
 use super::process::Ending;
 use super::{Client, Process, Programs};
-use crate::cluster::{Generation, Seat};
 use crate::pki::{Authority, Caller, Issued, Serving};
 
 const START_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -29,7 +29,7 @@ const CERTIFICATE_TTL: Duration = Duration::from_secs(24 * 3600);
 
 pub enum Startup<'a> {
     /// The founder of a generation, on an empty or a freshly restored directory.
-    Founder(&'a Seat, Generation),
+    Founder(&'a Node, Generation),
     /// A copy of a member's files, made a cluster of one so that it applies its log.
     Copy,
 }
@@ -69,10 +69,10 @@ impl PrivateEtcd {
             deny_the_network(&mut command, false)?;
         }
         match startup {
-            Startup::Founder(seat, generation) => command.args([
-                format!("--name={}", seat.name),
-                format!("--initial-advertise-peer-urls={}", seat.peer_url()),
-                format!("--initial-cluster={}={}", seat.name, seat.peer_url()),
+            Startup::Founder(node, generation) => command.args([
+                format!("--name={}", node.name),
+                format!("--initial-advertise-peer-urls={}", node.peer_url()),
+                format!("--initial-cluster={}={}", node.name, node.peer_url()),
                 format!("--initial-cluster-token={generation}"),
                 // Even alone, it waits up to one election timeout before it leads.
                 "--heartbeat-interval=20".to_owned(),

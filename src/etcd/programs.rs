@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::process::Command;
+use warden_core::model::{EtcdVersion, Generation, Node};
 
 use super::isolation::deny_the_network;
 use super::process::{bound_to_us, failure_in};
-use crate::cluster::{Generation, Seat, Version};
 
 const QUICK: Duration = Duration::from_secs(30);
 const SLOW: Duration = Duration::from_secs(3600);
@@ -19,7 +19,7 @@ const SLOW: Duration = Duration::from_secs(3600);
 pub struct Programs {
     etcd: PathBuf,
     etcdutl: PathBuf,
-    pub version: Version,
+    pub version: EtcdVersion,
 }
 
 fn locate(name: &str, bin_dir: Option<&Path>) -> Result<PathBuf> {
@@ -37,7 +37,7 @@ fn locate(name: &str, bin_dir: Option<&Path>) -> Result<PathBuf> {
     Ok(std::path::absolute(found)?)
 }
 
-/// With an empty environment: an `ETCD_*` variable would configure etcd behind our back.
+/// A command with an empty environment: an `ETCD_*` variable would configure etcd behind our back.
 fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().stdin(Stdio::null());
@@ -58,9 +58,9 @@ fn complaint(output: &Output) -> String {
     text.lines().find_map(failure_in).unwrap_or_else(|| output.status.to_string())
 }
 
-async fn version_of(program: &Path, argument: &str) -> Result<Version> {
+async fn version_of(program: &Path, argument: &str) -> Result<EtcdVersion> {
     let output = output(command(program).arg(argument), QUICK).await?;
-    Version::supported(&String::from_utf8_lossy(&output.stdout))
+    super::version::supported(&String::from_utf8_lossy(&output.stdout))
         .with_context(|| format!("cannot use {}", program.display()))
 }
 
@@ -77,7 +77,7 @@ impl Programs {
         Ok(Programs { etcd, etcdutl, version })
     }
 
-    /// For a person to type: the one beside etcd, else whichever the PATH has.
+    /// The etcdctl for a person to type: the one beside etcd, else whichever the PATH has.
     pub fn etcdctl(&self) -> PathBuf {
         Some(self.etcd.with_file_name("etcdctl")).filter(|beside| beside.exists()).unwrap_or_else(|| "etcdctl".into())
     }
@@ -86,7 +86,7 @@ impl Programs {
         command(&self.etcd)
     }
 
-    /// With plain peers, nothing else keeps a private copy of the data from talking to them.
+    /// Fails unless etcd can be denied IP sockets. Nothing else keeps a private copy from talking to plain peers.
     pub async fn check_isolation(&self) -> Result<()> {
         let mut etcd = self.etcd();
         deny_the_network(&mut etcd, true)?;
@@ -115,15 +115,15 @@ impl Programs {
         &self,
         snapshot: &Path,
         data_dir: &Path,
-        seat: &Seat,
+        node: &Node,
         generation: Generation,
         bump: Option<i64>,
     ) -> Result<()> {
-        let url = seat.peer_url();
+        let url = node.peer_url();
         let mut restore = command(&self.etcdutl);
         restore.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(data_dir).args([
-            format!("--name={}", seat.name),
-            format!("--initial-cluster={}={url}", seat.name),
+            format!("--name={}", node.name),
+            format!("--initial-cluster={}={url}", node.name),
             format!("--initial-advertise-peer-urls={url}"),
             format!("--initial-cluster-token={generation}"),
             "--skip-hash-check".to_owned(),

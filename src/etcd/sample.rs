@@ -61,10 +61,10 @@ impl From<&etcd_client::KeyValue> for Pair {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Change {
     revision: i64,
-    /// Within the revision.
+    /// The change's place within its revision.
     place: i64,
     deletes: bool,
-    /// In hexadecimal. None for a long one, which is compared in files only.
+    /// The key in hexadecimal. A long one is left out, and compared in files only.
     key: Option<String>,
     digest: String,
 }
@@ -148,14 +148,14 @@ impl Sample {
                 self.0[..index].iter().any(|it| (it.revision, &it.key) == (change.revision, &change.key));
             let key = change.key.as_ref().filter(|_| !is_overwritten).and_then(|key| hex::decode(key).ok());
             let Some(key) = key else { continue };
-            let Some(found) = member.read_key(&key, change.revision).await? else { break };
-            let differs = match found {
-                Some(pair) => change.deletes || Pair::from(&pair).digest() != change.digest,
+            let differs = match member.read_key(&key, change.revision).await? {
+                KeyThen::Compacted => break,
+                KeyThen::Present(pair) => change.deletes || Pair::from(&pair).digest() != change.digest,
                 // The first change of a revision can only have deleted a key that was there before it.
-                None if change.deletes => {
-                    change.place == 0 && matches!(member.read_key(&key, change.revision - 1).await?, Some(None))
+                KeyThen::Absent if change.deletes => {
+                    change.place == 0 && matches!(member.read_key(&key, change.revision - 1).await?, KeyThen::Absent)
                 }
-                None => true,
+                KeyThen::Absent => true,
             };
             if differs {
                 return Ok(Some(change.revision));
@@ -165,11 +165,18 @@ impl Sample {
     }
 }
 
+/// A key as it was at some revision.
+enum KeyThen {
+    Present(etcd_client::KeyValue),
+    Absent,
+    Compacted,
+}
+
 impl Client {
-    /// The key as it was at this revision. The outer None: that has been compacted.
-    async fn read_key(&self, key: &[u8], revision: i64) -> Result<Option<Option<etcd_client::KeyValue>>> {
+    async fn read_key(&self, key: &[u8], revision: i64) -> Result<KeyThen> {
         let options = GetOptions::new().with_revision(revision).with_serializable();
         let found = unless_compacted(within(TIMEOUT, self.keys().get(key, Some(options))).await)?;
-        Ok(found.map(|mut found| found.take_kvs().pop()))
+        Ok(found
+            .map_or(KeyThen::Compacted, |mut found| found.take_kvs().pop().map_or(KeyThen::Absent, KeyThen::Present)))
     }
 }

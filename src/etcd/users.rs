@@ -6,14 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use etcd_client::{AuthClient, Permission, PermissionType, RoleRevokePermissionOptions};
 use serde::{Deserialize, Serialize};
+use warden_core::model::format;
+use warden_core::model::users::{AuthStore, Edit, Entry, Mode, ROOT, Range, edits};
 
 use super::Client;
 use super::client::within;
-use crate::cluster::format;
 use crate::config::{Acl, Secret};
-use crate::plan::access::{AuthStore, Edit, Entry, Mode, ROOT, Range, edits};
 
-/// Its permissions' keys are the noted entries. Nobody holds it.
+/// The role whose permissions' keys are the noted entries. Nobody holds it.
 const NOTES_ROLE: &str = "etcd-warden:declared";
 /// bcrypt is slow by design.
 const TIMEOUT: Duration = Duration::from_secs(15);

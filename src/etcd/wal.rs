@@ -11,10 +11,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use prost::Message;
 use prost::bytes::Bytes;
+use warden_core::model::{Contents, Id, LogEnd};
 
 use super::{DatabaseFacts, database_in};
-use crate::cluster::{Id, LogEnd};
-use crate::plan::Contents;
 
 const IDS: i64 = 1;
 const ENTRY: i64 = 2;

@@ -66,11 +66,11 @@ pub struct Gap(String);
 pub struct Watch {
     client: Client,
     cluster: u64,
-    /// None: to be opened.
+    /// The stream of events, once it has been opened.
     stream: Option<Streaming<Response>>,
     /// etcd takes quadratic time to cut an answer into fragments, so they are asked for only after one that was too large.
     in_fragments: bool,
-    /// It was opened at a past revision, and has given no event yet.
+    /// The stream was opened at a past revision, and has given no event yet.
     starts_in_the_past: bool,
     /// The last revision that was given out.
     revision: i64,

@@ -1,12 +1,11 @@
 //! The metrics of snapshots, the journal and drills.
 
 use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, Result};
+use warden_core::model::{Cluster, Observation, Verdict, segment};
+use warden_core::operator::timeline::Moment;
 
 use super::metrics::{count, registered};
 use crate::backup::journal::Progress;
-use crate::cluster::{Cluster, Verdict, segment};
-use crate::plan::Observation;
-use crate::plan::timeline::Moment;
 
 pub struct BackupMetrics {
     snapshots: IntGauge,
@@ -67,7 +66,7 @@ impl BackupMetrics {
             let snapshots = store.catalog.of(cluster.generation).map(|snapshot| &snapshot.name);
             self.snapshots.set(count(store.catalog.snapshots.iter()));
             self.newest_snapshot.set(snapshots.clone().map(|name| name.time.as_second()).max().unwrap_or(0));
-            let tail = seen.tail.iter().flatten().find(|tail| tail.generation == cluster.generation);
+            let tail = seen.journal_tail.iter().flatten().find(|tail| tail.generation == cluster.generation);
             let end = snapshots.map(Moment::from).next().map(|base| {
                 tail.and_then(|tail| segment::chain(&tail.segments, base.revision).last()).map_or(base, Moment::from)
             });

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use prometheus::core::Collector;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+use warden_core::model::{
+    Action, AlarmKind, Change, Loss, Member, Observation, Outcome, Phase, Record, Role, Settings,
+};
 
 use super::backup_metrics::BackupMetrics;
 use super::{Calls, NodeState, Status};
-use crate::cluster::{Loss, Member, Phase, Record, Role};
 use crate::pki::Expiry;
-use crate::plan::{Action, AlarmKind, Change, Observation, Outcome, Settings};
 
 pub struct Metrics {
     registry: Registry,
@@ -196,13 +197,13 @@ impl Metrics {
             | Outcome::Compared(_)
             | Outcome::Declined(_)
             | Outcome::Built(_)
-            | Outcome::SalvagedInPart => "done",
+            | Outcome::UploadedInPart => "done",
             Outcome::Damaged(_) | Outcome::UsersDamaged(_) | Outcome::JournalEnds(_) | Outcome::OtherHistory(_) => {
                 "damaged"
             }
             Outcome::Failed(_) => "failed",
         };
-        self.count_action(action.label(), outcome);
+        self.count_action(action.kind().label(), outcome);
     }
 
     pub fn count_action(&self, action: &str, outcome: &str) {

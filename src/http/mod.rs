@@ -15,9 +15,9 @@ use axum::{Json, Router, routing::get};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
+use warden_core::model::{Endpoint, Id, Phase, Report};
 
 use crate::backup::journal::Progress;
-use crate::cluster::{Endpoint, Id, Phase, Report};
 use crate::etcd::Dialer;
 pub use calls::Calls;
 pub use metrics::Metrics;
@@ -46,13 +46,13 @@ pub struct Status {
     /// The age of the oldest write that this node has found the store to lack. None: it has no member.
     #[serde(default)]
     pub backup_lag_seconds: Option<f64>,
-    /// It cannot read the store, so that lag is only the most that it can be.
+    /// The node cannot read the store, so its lag is only the most that it can be.
     #[serde(default)]
     pub store_unreadable: bool,
     /// How far this node's recorder has stored the journal, if it writes it.
     #[serde(default)]
     pub journal_revision: Option<i64>,
-    /// It leads, and is taking a snapshot or would take one for a lag.
+    /// The node leads, and is taking a snapshot or would take one for a lag.
     #[serde(default)]
     pub can_mend_backups: bool,
     pub report: Option<Report>,

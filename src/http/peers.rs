@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::join_all;
+use warden_core::model::Endpoint;
 
 use super::Status;
-use crate::cluster::Endpoint;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const LARGEST_ANSWER: u64 = 1 << 20;

@@ -10,13 +10,13 @@ use rustls::ClientConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use warden_core::model::users::ROOT;
 
 use super::certificate::{Identity, read_certificates};
 use super::trust::{Trust, Verifier, provider, server_name};
 use super::{Authority, Subject};
 use crate::config::{Config, Transport};
 use crate::durable::blocking;
-use crate::plan::access::ROOT;
 
 /// Ours is made for one handshake, and never leaves memory.
 const OWN_CERTIFICATE_TTL: Duration = Duration::from_secs(600);
@@ -33,14 +33,14 @@ fn shared_names(config: &Config) -> SharedNames {
 #[derive(Clone)]
 pub enum Caller {
     AutoTls,
-    /// As root, with a certificate from this CA.
+    /// The supervisor calls as root, with a certificate from this CA.
     Issued(Arc<Authority>, SharedNames),
-    /// With the user's files, which are read for each connection since they may have been renewed.
+    /// The supervisor calls with the user's files. They are read for each connection, since they may have been renewed.
     Given(Arc<Transport>, SharedNames),
 }
 
 impl Caller {
-    /// None: clients use plain HTTP. Fails if a file is unusable.
+    /// How to call etcd, unless clients use plain HTTP. Fails if a file is unusable.
     pub fn load(config: &Config) -> Result<Option<Caller>> {
         let transport = &config.etcd.client_transport_security;
         let caller = match &config.tls.client_ca {

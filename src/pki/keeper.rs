@@ -4,15 +4,15 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
+use warden_core::model::EtcdVersion;
+use warden_core::model::users::{Entry, ROOT};
 
 use super::certificate::{Certificate, Identity, read_certificates, warn_if_exposed};
 use super::peer_port::NAME_THE_PEERS;
 use super::port::{Issued, Port};
 use super::trust::Trust;
 use super::{Caller, Serving, peer_port};
-use crate::cluster::Version;
 use crate::config::{CLIENT_SECTION, Config, KeyFiles};
-use crate::plan::access::{Entry, ROOT};
 
 /// A certificate that is not ours to renew is a problem in the last tenth of its life, but no earlier than this.
 const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -34,7 +34,7 @@ pub struct Expiry {
     pub purpose: &'static str,
     pub subject: String,
     pub time: Timestamp,
-    /// From when on it is a problem that it has not been replaced.
+    /// From when on it is a problem that the certificate has not been replaced.
     pub renew_by: Timestamp,
 }
 
@@ -82,9 +82,9 @@ impl Keeper {
         Ok(Keeper { client, peer, accepts_auto_tls, caller, user, gateway_is_unsafe, admits_peers_by_address })
     }
 
-    pub fn check_etcd(&self, version: Version) -> Result<()> {
+    pub fn check_etcd(&self, version: EtcdVersion) -> Result<()> {
         ensure!(
-            !self.admits_peers_by_address || version >= Version { minor: 5, patch: 15 },
+            !self.admits_peers_by_address || version >= EtcdVersion { minor: 5, patch: 15 },
             "one CA serves both ports, and etcd {version} takes no list of the members' addresses to keep clients off the \
              peer port; upgrade etcd, {NAME_THE_PEERS}"
         );

@@ -9,7 +9,7 @@ use super::Authority;
 use super::certificate::{Certificate, Identity, read_certificates};
 use super::port::{Issued, Port, Serving};
 use super::trust::{Trust, is_named_in};
-use crate::config::{Config, PEER_SECTION, Provider, Transport};
+use crate::config::{Config, PEER_SECTION, Transport};
 
 /// How a user says by hand which certificates are the members'.
 pub(super) const NAME_THE_PEERS: &str = "give peers a CA of their own, or add `--peer-cert-allowed-cn=NAME` to etcd.extra-args, with \
@@ -89,8 +89,7 @@ pub(super) fn keep_clients_out(
     }
     let calling = Identity::read(&transport.client_certificate().unwrap_or_else(|| files.clone()))?;
     // In a group, the addresses of tomorrow's members are not known.
-    let is_known_by_address =
-        matches!(config.asg, Provider::Static { .. }) && address.is_none_or(|own| is_named_in(&calling.leaf, own));
+    let is_known_by_address = config.asg.is_fixed_list() && address.is_none_or(|own| is_named_in(&calling.leaf, own));
     ensure!(
         is_known_by_address,
         "the peers' CA also vouches for clients, whose certificates would open the peer port; {NAME_THE_PEERS}"

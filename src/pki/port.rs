@@ -26,9 +26,9 @@ pub enum Serving {
 
 pub struct PortFiles {
     pub certificate: KeyFiles,
-    /// For calls to other members, where that is another one.
+    /// The certificate for calls to other members, where that is another one than the port's.
     pub client_certificate: Option<KeyFiles>,
-    /// With this, etcd demands a certificate of every caller.
+    /// The CA that etcd demands a certificate of from every caller, if any.
     pub trusted_ca_file: Option<PathBuf>,
     pub client_cert_auth: bool,
 }

@@ -89,7 +89,7 @@ impl Trust {
 pub enum Verifier {
     /// Under `auto-tls` there is nothing to verify against.
     Anyone,
-    /// It must be vouched for, and have the member's own name or one of these, which all members share.
+    /// The certificate must be vouched for, and have the member's own name or one of these, which all members share.
     Trusted(Trust, Vec<ServerName<'static>>),
 }
 

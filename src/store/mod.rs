@@ -1,11 +1,8 @@
-//! The store in which supervisors meet and backups lie.
+//! The store in which supervisors meet and backups lie, as keys and bytes. Only `ledger` knows what they mean.
 
-mod clients;
 #[cfg(test)]
 mod contract;
 mod file;
-mod journal;
-mod ledger;
 mod s3;
 
 use std::fmt;
@@ -18,7 +15,6 @@ use futures::stream::BoxStream;
 use jiff::Timestamp;
 
 use crate::config::StoreConfig;
-pub use ledger::{Ledger, Version};
 
 /// The longest that any one request, or any one chunk of a stream, may take.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,9 +25,9 @@ const LARGEST_DOCUMENT: usize = 4 << 20;
 pub type Chunks = BoxStream<'static, Result<Vec<u8>>>;
 
 pub struct Document {
-    /// Cut short after `LARGEST_DOCUMENT`.
+    /// The object's bytes, cut short after `LARGEST_DOCUMENT`.
     pub bytes: Vec<u8>,
-    /// For `Precondition::Tag`.
+    /// The tag that `Precondition::Tag` takes to replace this very content.
     pub tag: String,
 }
 
@@ -39,7 +35,7 @@ pub struct Document {
 pub struct Entry {
     pub key: String,
     pub size: u64,
-    /// Changes when the object does.
+    /// The tag changes when the object does.
     pub tag: String,
     pub modified: Timestamp,
 }
@@ -83,13 +79,13 @@ pub trait Store: fmt::Display + Send + Sync {
     /// Succeeds if the object is gone already.
     async fn delete(&self, key: &str) -> Result<()>;
 
-    /// Holds a bounded part of the object in memory. If `chunks` fails, nothing appears.
+    /// Writes an object, and holds only a bounded part of it in memory. If `chunks` fails, nothing appears.
     async fn upload(&self, key: &str, chunks: Chunks) -> Result<()>;
 
     async fn download(&self, key: &str) -> Result<Option<Chunks>>;
 }
 
-/// Does no I/O, so that a store that is down holds nothing up.
+/// Opening a store does no I/O, so that one that is down holds nothing up.
 pub fn open(config: &StoreConfig) -> Arc<dyn Store> {
     match config {
         StoreConfig::File { dir } => Arc::new(file::FileStore::new(dir.clone())),

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use warden_core::model::{Action, Fleet, Launch, Observation, Outcome, Record};
 
-use super::{Child, Node, RunningTask, Supervisor, certificates, tasks};
-use crate::cluster::Record;
+use super::{Child, RunningTask, Shared, Supervisor, certificates, tasks};
 use crate::durable::blocking;
 use crate::etcd::{DataDir, Flags, Process};
-use crate::plan::{Action, Fleet, Launch, Observation, Outcome};
-use crate::store::{Version, Written};
+use crate::ledger::RecordTag;
+use crate::store::Written;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -20,18 +20,18 @@ pub async fn in_time<T>(write: impl Future<Output = Result<T>>) -> Result<T> {
 
 impl Supervisor {
     /// Returns whether something has changed, so that it is worth looking again at once.
-    pub(super) async fn act(&mut self, action: &Action, seen: &Observation, version: Option<&Version>) -> bool {
-        let node = self.node.clone();
+    pub(super) async fn act(&mut self, action: &Action, seen: &Observation, record_tag: Option<&RecordTag>) -> bool {
+        let shared = self.shared.clone();
         let result = match action {
             Action::Swap(record) => {
-                let swap = async { node.ledger.swap(record, version.context("the record was not read")?).await };
+                let swap = async { shared.ledger.swap(record, record_tag.context("the record was not read")?).await };
                 match in_time(swap).await {
                     // Another node was first, which is no failure.
                     Ok(Written::Conflict) => return true,
                     other => other.map(drop),
                 }
             }
-            Action::CopyRecord(record) => in_time(node.ledger.copy_record(record)).await,
+            Action::CopyRecord(record) => in_time(shared.ledger.copy_record(record)).await,
             Action::SaveState(state) => {
                 let state = state.clone();
                 self.on_disk(move |data_dir| data_dir.save(&state)).await
@@ -42,14 +42,14 @@ impl Supervisor {
                 Ok(())
             }
             Action::Ask(member, change) => {
-                async { node.dialer.client(member).await?.request(change, &seen.me).await }.await
+                async { shared.dialer.client(member).await?.request(change, &seen.me).await }.await
             }
             &Action::SetAside(aside) => self.on_disk(move |data_dir| data_dir.set_aside(aside)).await,
             Action::KeepAside => self.on_disk(DataDir::keep_aside).await,
             Action::DeleteAside => self.on_disk(DataDir::delete_aside).await,
             Action::Begin(task) => {
                 self.cancel_task().await;
-                let handle = tokio::spawn(tasks::run(node, seen.me.clone(), task.clone()));
+                let handle = tokio::spawn(tasks::run(shared, seen.me.clone(), task.clone()));
                 self.sources.task = Some(RunningTask { task: task.clone(), handle });
                 return true;
             }
@@ -59,9 +59,9 @@ impl Supervisor {
         outcome == Outcome::Done
     }
 
-    /// Has no timeout: a write that went on behind our back would make the next observation a lie.
+    /// Work on the disk has no timeout: a write that went on behind our back would make the next observation a lie.
     async fn on_disk(&self, work: impl FnOnce(&DataDir) -> Result<()> + Send + 'static) -> Result<()> {
-        let data_dir = self.node.data_dir.clone();
+        let data_dir = self.shared.data_dir.clone();
         blocking(move || work(&data_dir)).await
     }
 
@@ -69,9 +69,9 @@ impl Supervisor {
         if launch.join.is_some() {
             self.on_disk(DataDir::clear_member).await?;
         }
-        let node = self.node.clone();
-        blocking(move || certificates::prepare(&node)).await?;
-        let Node { config, bind, keeper, data_dir, .. } = &*self.node;
+        let shared = self.shared.clone();
+        blocking(move || certificates::prepare(&shared)).await?;
+        let Shared { config, bind, keeper, data_dir, .. } = &*self.shared;
         let admitted_peers = keeper.admits_peers_by_address.then(|| self.member_addresses(seen));
         let certificates = data_dir.certificate_folder();
         let flags = Flags {
@@ -83,16 +83,16 @@ impl Supervisor {
             corruption_checks: config.upkeep.corruption_checks,
             admitted_peers: admitted_peers.as_ref(),
         };
-        let process = Process::spawn(flags.command(&self.node.programs, launch), crate::logging::forward_etcds)?;
+        let process = Process::spawn(flags.command(&self.shared.programs, launch), crate::logging::forward_etcds)?;
         self.sources.child = Some(Child { process, member: launch.member, admitted_peers });
         Ok(())
     }
 
-    /// Those in the record, and in the list as it is now and as it was at start.
+    /// The addresses in the record, and in the list as it is now and as it was at start.
     fn member_addresses(&self, seen: &Observation) -> BTreeSet<String> {
-        let record = self.memory.newest_record(seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref()));
-        let recorded = record.into_iter().flat_map(Record::members).map(|member| &member.seat.endpoint);
-        let configured = self.node.config.asg.members().iter().map(|member| &member.endpoint);
+        let record = self.planner.local_record(seen.local_state());
+        let recorded = record.into_iter().flat_map(Record::members).map(|member| &member.node.endpoint);
+        let configured = self.shared.config.asg.members().iter().map(|member| &member.endpoint);
         let listed = seen.fleet.iter().flat_map(Fleet::endpoints);
         recorded.chain(configured).chain(listed).map(|endpoint| endpoint.address.clone()).collect()
     }
@@ -112,7 +112,7 @@ impl Supervisor {
         self.sources.journal.let_go().await;
         if let Some(mut child) = self.sources.child.take() {
             // etcd waits for open connections, ours among them.
-            self.node.dialer.retain(|_| false);
+            self.shared.dialer.retain(|_| false);
             child.process.stop().await;
         }
     }

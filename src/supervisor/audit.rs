@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use warden_core::model::{Endpoint, JournalTail, SnapshotName};
 
-use crate::cluster::{Endpoint, SnapshotName, Tail};
 use crate::http::Peers;
-use crate::store::Ledger;
+use crate::ledger::Ledger;
 
 /// A leader's supervisor that takes longer may be the trouble.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -26,10 +26,14 @@ pub async fn ask_leader(peers: &Peers, (name, endpoint): &(String, Endpoint)) ->
 }
 
 /// The journal after `base`. What is known to lead on from there without a gap is not listed again.
-pub async fn list_journal(ledger: &Ledger, base: &SnapshotName, listed: Option<Arc<Tail>>) -> Result<Arc<Tail>> {
+pub async fn list_journal(
+    ledger: &Ledger,
+    base: &SnapshotName,
+    listed: Option<Arc<JournalTail>>,
+) -> Result<Arc<JournalTail>> {
     let (generation, from) = (base.generation, base.position.revision);
     let known = listed.and_then(|tail| Some((tail.reach(generation, from)?, tail)));
-    let (reach, mut tail) = known.unwrap_or_else(|| (from, Arc::new(Tail::new(generation, from, Vec::new()))));
+    let (reach, mut tail) = known.unwrap_or_else(|| (from, Arc::new(JournalTail::new(generation, from, Vec::new()))));
     let new = ledger.all_segments(generation, reach).await?;
     let changing = Arc::make_mut(&mut tail);
     changing.forget_up_to(from);

@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use tokio::sync::watch;
+use warden_core::model::ClientCertificates;
 
-use super::Node;
-use crate::cluster::ClientCertificates;
+use super::Shared;
 use crate::durable::blocking;
 use crate::http::{Board, Metrics};
 use crate::pki::{Expiry, Serving};
@@ -17,33 +17,33 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// The clients' certificates are read from the store once in so many check intervals.
 const CHECKS_PER_READ: u32 = 6;
 
-fn renew(node: &Node) -> Result<()> {
-    if node.keeper.issues() { node.keeper.write(&node.data_dir.create_certificate_folder()?) } else { Ok(()) }
+fn renew(shared: &Shared) -> Result<()> {
+    if shared.keeper.issues() { shared.keeper.write(&shared.data_dir.create_certificate_folder()?) } else { Ok(()) }
 }
 
-/// Before each start of etcd, whose directory may be a new one.
-pub(super) fn prepare(node: &Node) -> Result<()> {
-    node.data_dir.clear_certificates()?;
-    renew(node)?;
-    match node.keeper.peer(&node.data_dir.certificate_folder()) {
-        Serving::Unverified(files) => node.data_dir.plant_peer_certificate(&files),
+/// Writes the certificates before each start of etcd, whose directory may be a new one.
+pub(super) fn prepare(shared: &Shared) -> Result<()> {
+    shared.data_dir.clear_certificates()?;
+    renew(shared)?;
+    match shared.keeper.peer(&shared.data_dir.certificate_folder()) {
+        Serving::Unverified(files) => shared.data_dir.plant_peer_certificate(&files),
         _ => Ok(()),
     }
 }
 
 /// What `cert issue` has noted. While the store cannot be read, the last answer stands.
-fn watch_clients(node: Arc<Node>) -> watch::Receiver<ClientCertificates> {
+fn watch_clients(shared: Arc<Shared>) -> watch::Receiver<ClientCertificates> {
     let (publisher, noted) = watch::channel(ClientCertificates::default());
     tokio::spawn(async move {
         let mut logged = Vec::new();
         while !publisher.is_closed() {
-            if let Ok(found) = node.ledger.client_certificates().await {
+            if let Ok(found) = shared.ledger.client_certificates().await {
                 let problems = found.problems(Timestamp::now());
                 problems.iter().filter(|it| !logged.contains(*it)).for_each(|problem| tracing::warn!("{problem}"));
                 logged = problems;
                 publisher.send_replace(found);
             }
-            tokio::time::sleep(node.config.check_interval.saturating_mul(CHECKS_PER_READ)).await;
+            tokio::time::sleep(shared.config.check_interval.saturating_mul(CHECKS_PER_READ)).await;
         }
     });
     noted
@@ -51,19 +51,19 @@ fn watch_clients(node: Arc<Node>) -> watch::Receiver<ClientCertificates> {
 
 /// Returns this node's own problems, as they change.
 pub(super) fn tend(
-    node: Arc<Node>,
+    shared: Arc<Shared>,
     metrics: Arc<Metrics>,
     board: watch::Receiver<Board>,
 ) -> watch::Receiver<Vec<String>> {
     let (publisher, problems) = watch::channel(Vec::new());
-    let (pause, mut clients) = ((node.config.tls.cert_ttl / 60).min(LONGEST_PAUSE), watch_clients(node.clone()));
+    let (pause, mut clients) = ((shared.config.tls.cert_ttl / 60).min(LONGEST_PAUSE), watch_clients(shared.clone()));
     tokio::spawn(async move {
         while !publisher.is_closed() {
-            let (node, etcd_runs) = (node.clone(), board.borrow().status.etcd_pid.is_some());
+            let (shared, etcd_runs) = (shared.clone(), board.borrow().status.etcd_pid.is_some());
             let round = blocking(move || {
-                let is_due = etcd_runs && node.keeper.is_due(&node.data_dir.certificate_folder());
-                let failure = if is_due { renew(&node).err() } else { None };
-                let (expiries, mut problems) = node.keeper.survey(etcd_runs);
+                let is_due = etcd_runs && shared.keeper.is_due(&shared.data_dir.certificate_folder());
+                let failure = if is_due { renew(&shared).err() } else { None };
+                let (expiries, mut problems) = shared.keeper.survey(etcd_runs);
                 problems.extend(failure.map(|error| format!("cannot renew this node's certificates: {error:#}")));
                 Ok((expiries, problems))
             });

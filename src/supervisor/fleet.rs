@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
+use warden_core::model::{Fact, Fleet, Node};
 
-use crate::cluster::Seat;
 use crate::discovery::Discovery;
 use crate::http::Calls;
-use crate::plan::{Fact, Fleet};
 
 const BUSY_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(20);
@@ -22,7 +21,7 @@ pub fn jittered(pause: Duration) -> Duration {
 
 #[derive(Clone, Default)]
 struct Interest {
-    members: Vec<Seat>,
+    members: Vec<Node>,
     resting: bool,
 }
 
@@ -86,7 +85,7 @@ impl FleetWatch {
         }
     }
 
-    pub fn ask_about(&self, members: Vec<Seat>) {
+    pub fn ask_about(&self, members: Vec<Node>) {
         self.interest.send_modify(|interest| interest.members = members);
     }
 

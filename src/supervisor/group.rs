@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
+use warden_core::model::Request;
 
-use super::{LONGEST_TURN, Node};
+use super::{LONGEST_TURN, Shared};
 
-use crate::plan::Request;
-
-/// Half of the shortest timeout that a hook can have.
+/// A request is repeated after half of the shortest timeout that a hook can have.
 const REPEAT_AFTER: Duration = Duration::from_secs(15);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
@@ -26,10 +25,10 @@ pub struct GroupRequests {
 }
 
 impl GroupRequests {
-    pub(super) fn start(node: Arc<Node>) -> GroupRequests {
+    pub(super) fn start(shared: Arc<Shared>) -> GroupRequests {
         let (wanted, wishes) = watch::channel((Vec::new(), Instant::now()));
         let (answered, answers) = mpsc::unbounded_channel();
-        tokio::spawn(send(node, wishes, answered));
+        tokio::spawn(send(shared, wishes, answered));
         GroupRequests { wanted, answers }
     }
 
@@ -43,7 +42,7 @@ impl GroupRequests {
 }
 
 async fn send(
-    node: Arc<Node>,
+    shared: Arc<Shared>,
     mut wishes: watch::Receiver<(Vec<Request>, Instant)>,
     answered: mpsc::UnboundedSender<Answer>,
 ) {
@@ -56,7 +55,8 @@ async fn send(
             |request: &Request| if matches!(request, Request::Heartbeat(_)) { LONGEST_TURN } else { REPEAT_AFTER };
         due.retain(|request| since.elapsed() < holds_for(request) && !not_before.contains_key(request));
         let results = futures::future::join_all(
-            due.iter().map(|request| node.calls.count("cloud", request.label(), node.discovery.request(request))),
+            due.iter()
+                .map(|request| shared.calls.count("cloud", request.kind().label(), shared.discovery.request(request))),
         )
         .await;
         for (request, result) in due.into_iter().zip(results) {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use warden_core::model::Journaling;
 
-use super::Node;
+use super::Shared;
 use crate::backup::journal::{Progress, Recorder, Uploads};
-use crate::plan::Journaling;
 
 const ASK_EVERY: Duration = Duration::from_millis(250);
 /// The longest that the last segment holds up etcd's stop, and then the supervisor's exit.
@@ -23,12 +23,12 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub(super) fn start(node: Arc<Node>) -> Journal {
+    pub(super) fn start(shared: Arc<Shared>) -> Journal {
         let (order, orders) = watch::channel(None);
         let (connected, is_connected) = watch::channel(false);
         let (progress, gaps) = watch::channel(Progress::default());
-        let uploads = Uploads::start(node.ledger.clone(), progress.clone());
-        tokio::spawn(serve(node, orders, connected, progress.clone(), uploads.clone()));
+        let uploads = Uploads::start(shared.ledger.clone(), progress.clone());
+        tokio::spawn(serve(shared, orders, connected, progress.clone(), uploads.clone()));
         Journal { order, is_connected, progress, gaps: (gaps, 0), uploads }
     }
 
@@ -70,18 +70,19 @@ impl Journal {
 }
 
 async fn serve(
-    node: Arc<Node>,
+    shared: Arc<Shared>,
     mut orders: watch::Receiver<Option<Journaling>>,
     connected: watch::Sender<bool>,
     progress: watch::Sender<Progress>,
     uploads: Uploads,
 ) {
-    let me = node.discovery.me();
+    let me = shared.discovery.me();
     while let Ok(Some(order)) = orders.wait_for(Option::is_some).await.map(|order| *order) {
         connected.send_replace(true);
-        let (current, interval) = (orders.clone(), node.config.snapshot.journal_interval);
-        let is_withdrawn =
-            |now: &Option<Journaling>| now.is_none_or(|now| (now.member, now.attempt) != (order.member, order.attempt));
+        let (current, interval) = (orders.clone(), shared.config.snapshot.journal_interval);
+        let is_withdrawn = |latest: &Option<Journaling>| {
+            latest.is_none_or(|latest| (latest.member, latest.attempt) != (order.member, order.attempt))
+        };
         let stop = || is_withdrawn(&current.borrow());
         let work = async {
             let mut client = None;
@@ -89,11 +90,11 @@ async fn serve(
                 // A connection of its own: a watch that waits must not hold up the loop's calls.
                 let Ok(etcd) = (match client.take() {
                     Some(etcd) => Ok(etcd),
-                    None => node.dialer.connect(&me.endpoint).await,
+                    None => shared.dialer.connect(&me.endpoint).await,
                 }) else {
                     return sleep(ASK_EVERY).await;
                 };
-                let (ledger, uploads, progress) = (&node.ledger, &uploads, &progress);
+                let (ledger, uploads, progress) = (&shared.ledger, &uploads, &progress);
                 let recorder = Recorder { ledger, uploads, progress, etcd, order, node: &me.name, interval };
                 let leads = recorder.leads_at().await;
                 let failure = if matches!(leads, Ok(Some(_))) { recorder.record(stop).await.err() } else { None };

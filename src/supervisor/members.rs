@@ -4,20 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{FutureExt, join_all, select_ok};
+use warden_core::model::{Cluster, Endpoint, EtcdMember, Id, MemberList, Probe};
 
-use crate::cluster::{Cluster, Endpoint, Id};
 use crate::etcd::{Client, Dialer, Refused};
-use crate::plan::{EtcdMember, MemberList, Probe};
 
 #[derive(Default)]
 pub struct Answers {
     pub probes: BTreeMap<Id, Probe>,
     pub quorum: Option<MemberList>,
     pub applied: Option<MemberList>,
-    /// Why members that are up cannot be asked.
-    pub refusals: Vec<String>,
-    /// Those members.
-    pub refusing: BTreeSet<Id>,
+    /// The members that are up but cannot be asked, and why.
+    pub refusals: BTreeMap<Id, String>,
     /// Whether our own member has auth on, if it has shown that.
     pub auth_on: Option<bool>,
 }
@@ -25,7 +22,7 @@ pub struct Answers {
 /// `own` is the member that runs here, which is asked at its true address and is preferred for the member list.
 pub async fn ask_members(dialer: &Dialer, cluster: Option<&Cluster>, own: Option<(Id, &Endpoint)>) -> Answers {
     let Some(cluster) = cluster else { return Answers::default() };
-    ask(dialer, cluster.id, cluster.members.iter().map(|member| (member.id, &member.seat.endpoint)).collect(), own)
+    ask(dialer, cluster.id, cluster.members.iter().map(|member| (member.id, &member.node.endpoint)).collect(), own)
         .await
 }
 
@@ -38,18 +35,18 @@ pub(super) async fn ask<'a>(
     endpoints.extend(own);
     dialer.retain(|known| endpoints.values().any(|endpoint| *endpoint == known));
     let probe = async |(id, endpoint): (&Id, &&Endpoint)| (*id, dialer.probe(endpoint, cluster, *id).await);
-    let (mut answering, mut refusals) = (BTreeMap::<Id, (Client, Probe)>::new(), Vec::new());
-    let (mut wants_a_login, mut refusing) = (false, BTreeSet::new());
+    let (mut answering, mut refusals) = (BTreeMap::<Id, (Client, Probe)>::new(), BTreeMap::new());
+    let mut wants_a_login = false;
     let mut note_failure = |id: Id, error: anyhow::Error| {
         wants_a_login |=
             own.is_some_and(|(own, _)| own == id) && error.downcast_ref().is_some_and(Refused::is_for_auth);
         let address = endpoints.get(&id).map_or("", |endpoint| &endpoint.address);
-        refusing.extend(error.is::<Refused>().then_some(id));
-        refusals.extend(error.is::<Refused>().then(|| {
-            format!(
+        if error.is::<Refused>() {
+            let why = format!(
                 "etcd at {address} is up, but cannot be asked: {error}; check the certificates and users on both sides"
-            )
-        }));
+            );
+            refusals.insert(id, why);
+        }
     };
     for (id, answer) in join_all(endpoints.iter().map(probe)).await {
         match answer {
@@ -82,7 +79,7 @@ pub(super) async fn ask<'a>(
     let quorum = quorum.filter(|list| answering.contains_key(&list.from));
     let auth_on = wants_a_login.then_some(true).or(quorum.as_ref().and_then(|list| Some(list.position?.auth_is_on())));
     let probes = answering.into_iter().map(|(id, (_, probe))| (id, probe)).collect();
-    Answers { probes, quorum, applied, refusals, refusing, auth_on }
+    Answers { probes, quorum, applied, refusals, auth_on }
 }
 
 /// The cluster behind these endpoints, with its members as one of them lists them.

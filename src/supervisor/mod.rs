@@ -25,14 +25,15 @@ use anyhow::{Result, anyhow, bail};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use warden_core::model::{Action, Outcome, Request, Settings, Step, Task, Wait};
+use warden_core::plan::Planner;
 
 use crate::config::Config;
 use crate::discovery::Discovery;
 use crate::etcd::{DataDir, Dialer, Process, Programs};
 use crate::http::Calls;
+use crate::ledger::Ledger;
 use crate::pki::Keeper;
-use crate::plan::{self, Action, Memory, Outcome, Request, Settings, Step, Task, Wait};
-use crate::store::Ledger;
 use group::GroupRequests;
 use journal::Journal;
 pub use members::{Answers, ask_members, find_cluster};
@@ -46,11 +47,11 @@ const STEADY: Duration = Duration::from_secs(1);
 const BRISK_FOR: Duration = Duration::from_secs(15);
 /// An action may succeed without changing what is seen, and must not spin then.
 const BREATH: Duration = Duration::from_millis(10);
-/// Far longer than the timeouts of one observation and one action together.
+/// A turn that takes longer hangs: this is far more than the timeouts of one observation and one action together.
 const LONGEST_TURN: Duration = Duration::from_secs(90);
 
 /// What stays the same for a whole run. Tasks share it.
-struct Node {
+struct Shared {
     config: Config,
     programs: Programs,
     data_dir: DataDir,
@@ -66,8 +67,8 @@ struct Node {
 
 struct Child {
     process: Process,
-    member: crate::cluster::Id,
-    /// As in `Flags`.
+    member: warden_core::model::Id,
+    /// The addresses that etcd was told to take for peers, where one CA serves both ports.
     admitted_peers: Option<BTreeSet<String>>,
 }
 
@@ -134,10 +135,10 @@ impl Sources {
 }
 
 pub struct Supervisor {
-    node: Arc<Node>,
+    shared: Arc<Shared>,
     config_path: PathBuf,
     settings: Settings,
-    memory: Memory,
+    planner: Planner,
     observer: Observer,
     narrator: Narrator,
     certificate_problems: watch::Receiver<Vec<String>>,
@@ -161,27 +162,25 @@ impl Supervisor {
             systemd::feed_watchdog();
             let journal = self.sources.journal.progress();
             let look = Look {
-                tail: journal.tail.clone(),
+                journal_tail: journal.tail.clone(),
                 running: self.sources.child.as_ref().map(|child| child.member),
                 task: self.sources.task.as_ref().map(|running| running.task.clone()),
                 stopping: self.stopping,
-                glance: std::mem::take(&mut resting),
+                is_quick: std::mem::take(&mut resting),
             };
-            let glance = look.glance;
-            let (mut seen, version) = tokio::select! {
-                observed = self.observer.observe(look, &self.memory, &self.settings) => observed,
+            let is_quick = look.is_quick;
+            let (mut seen, record_tag) = tokio::select! {
+                observed = self.observer.observe(look, &self.planner, &self.settings) => observed,
                 event = self.sources.next() => {
                     self.handle(event)?;
                     continue;
                 }
             };
-            self.memory.screen(&mut seen);
-            self.memory.note_observation(&seen, &self.settings);
-            let decision = plan::plan(&seen, &self.memory, &self.settings);
+            let decision = self.planner.plan(&mut seen, &self.settings);
             let restful = decision.is_restful();
-            // A glance is enough to see that all is well, but nothing is done on the strength of one.
-            let glance_will_do = restful && !decision.backlog.is_unusual;
-            if glance && !glance_will_do {
+            // A quick look is enough to see that all is well, but nothing is done on the strength of one.
+            let quick_will_do = restful && !decision.backlog.is_unusual;
+            if is_quick && !quick_will_do {
                 continue;
             }
             self.sources.group.want(&decision.requests);
@@ -196,17 +195,17 @@ impl Supervisor {
             self.narrator.tell(
                 &decision,
                 &seen,
-                &self.memory,
+                &self.planner,
                 self.sources.child.as_ref().and_then(|child| child.process.id()),
             );
 
-            let ledger = self.node.ledger.clone();
+            let ledger = self.shared.ledger.clone();
             let publish = async {
                 if decision.publish { Some(act::in_time(ledger.publish(&decision.report)).await) } else { None }
             };
             let step = async {
                 match &decision.step {
-                    Step::Act(action) => self.act(action, &seen, version.as_ref()).await,
+                    Step::Act(action) => self.act(action, &seen, record_tag.as_ref()).await,
                     Step::Wait(_) | Step::Exit(_) => false,
                 }
             };
@@ -223,15 +222,15 @@ impl Supervisor {
             }
             let pause = match (acted, restful) {
                 (true, _) => BREATH,
-                (_, true) => self.node.config.check_interval.min(systemd::longest_rest()),
+                (_, true) => self.shared.config.check_interval.min(systemd::longest_rest()),
                 _ if waiting_since.0.elapsed() < BRISK_FOR => BRISK,
                 _ => STEADY,
             };
             self.observer.fleet.set_resting(restful);
             tokio::select! {
-                () = tokio::time::sleep(fleet::jittered(pause)) => resting = glance_will_do,
+                () = tokio::time::sleep(fleet::jittered(pause)) => resting = quick_will_do,
                 () = self.observer.fleet.changed() => {}
-                () = observe::stirring(&self.node, &seen), if restful => {}
+                () = observe::change_of_leader_or_alarms(&self.shared, &seen), if restful => {}
                 event = self.sources.next() => self.handle(event)?,
             }
         }
@@ -253,7 +252,7 @@ impl Supervisor {
             Event::EtcdEnded(how) => {
                 self.sources.child = None;
                 self.narrator.note_etcd_exit(&how);
-                self.memory.note_etcd_exit(&how);
+                self.planner.note_etcd_exit(&how);
             }
             Event::RequestEnded(request, result) => {
                 if result.is_ok() && !matches!(request, Request::Heartbeat(_)) {
@@ -272,13 +271,14 @@ impl Supervisor {
 
     fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
         self.narrator.note_outcome(action, outcome);
-        self.memory.note_outcome(action, outcome);
+        self.planner.note_outcome(action, outcome);
     }
 
     fn reload(&mut self) {
-        match Config::load(&self.config_path).and_then(|config| self.node.discovery.reload(&config).map(|()| config)) {
+        match Config::load(&self.config_path).and_then(|config| self.shared.discovery.reload(&config).map(|()| config))
+        {
             Ok(config) => {
-                let old = &self.node.config;
+                let old = &self.shared.config;
                 let same_retirement = config.asg.retirement() == old.asg.retirement();
                 let (asg, warnings, unstated_ports) =
                     (old.asg.clone(), old.warnings.clone(), old.unstated_ports.clone());

@@ -6,26 +6,50 @@ use std::time::Instant;
 
 use anyhow::Result;
 use tokio::sync::watch;
+use warden_core::model::{
+    Action, ActionKind, Change, Decision, DrillName, Observation, Outcome, Request, RequestKind, Step, Task, Wait,
+};
+use warden_core::plan::Planner;
 
 use crate::backup::journal::Progress;
-use crate::cluster::DrillName;
 use crate::http::{Board, Metrics, NodeState, Status};
-use crate::plan::{Action, Change, Decision, Memory, Observation, Outcome, Request, Step, Task, Wait};
 
-const PUBLISH: &str = "publish";
-const JOURNAL: &str = "journal";
-const DRILL: &str = "drill";
-const PAGES: &str = "pages";
+/// What a problem is about. Each topic has at most one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Topic {
+    Publishing,
+    Journal,
+    /// The pages of our member's database are damaged.
+    Pages,
+    Action(ActionKind),
+    Request(RequestKind),
+}
+
 /// What only a leader does. A failure is forgotten with the leadership.
-const LEADERS_TASKS: [&str; 5] = ["compact", "snapshot", "verify", "expire", "declare-users"];
+const LEADERS_TASKS: [Topic; 5] = [
+    Topic::Action(ActionKind::Compact),
+    Topic::Action(ActionKind::Snapshot),
+    Topic::Action(ActionKind::Verify),
+    Topic::Action(ActionKind::Expire),
+    Topic::Action(ActionKind::DeclareUsers),
+];
+/// The other problems that `/status` shows until they are mended.
+const LASTING: [Topic; 6] = [
+    Topic::Publishing,
+    Topic::Journal,
+    Topic::Action(ActionKind::Drill),
+    Topic::Pages,
+    Topic::Action(ActionKind::CheckHistory),
+    Topic::Action(ActionKind::Defragment),
+];
 
 pub struct Narrator {
     board: watch::Sender<Board>,
     metrics: Arc<Metrics>,
     said: String,
     /// The last failure of each kind of action, until one succeeds.
-    problems: BTreeMap<&'static str, String>,
-    /// Those that last for as long as they are seen.
+    problems: BTreeMap<Topic, String>,
+    /// The problems that last for as long as they are seen.
     standing_problems: Vec<String>,
     last_drill: Option<DrillName>,
     /// Whether the swap under way records a loss, a removal or a rebuild.
@@ -52,7 +76,7 @@ fn is_a_warning(step: &Step) -> bool {
                 | Mount { .. }
                 | Store(_)
                 | OutOfScope { .. }
-                | Version(_)
+                | VersionMismatch(_)
                 | PeerScheme { .. }
         ) | Step::Act(
             Action::SetAside(_)
@@ -83,37 +107,34 @@ impl Narrator {
         )
     }
 
-    pub fn tell(&mut self, decision: &Decision, seen: &Observation, memory: &Memory, etcd_pid: Option<u32>) {
+    pub fn tell(&mut self, decision: &Decision, seen: &Observation, planner: &Planner, etcd_pid: Option<u32>) {
         self.log(&decision.step);
-        let record = memory.newest_record(seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref()));
+        let record = planner.local_record(seen.local_state());
         self.swap_is_a_setback =
             matches!(&decision.step, Step::Act(Action::Swap(next)) if next.shows_setback_since(record));
         let cluster = record.and_then(|record| record.cluster.as_ref());
         let probe = seen.running.and_then(|member| seen.probes.get(&member));
         let leader = decision.report.serving && probe.is_some_and(|probe| probe.leader == seen.running);
         if !leader {
-            self.problems.retain(|label, _| !LEADERS_TASKS.contains(label));
+            self.problems.retain(|topic, _| !LEADERS_TASKS.contains(topic));
         }
         // These two are not tried again once the need has passed.
         if probe.is_some_and(|probe| probe.alarms.is_empty()) {
-            self.problems.remove(Task::Compact(0).label());
+            self.problems.remove(&Topic::Action(ActionKind::Compact));
         }
         if probe.is_some_and(|probe| probe.alarms.is_empty() && !probe.is_a_third_free()) {
-            self.problems.remove(Task::Defragment.label());
+            self.problems.remove(&Topic::Action(ActionKind::Defragment));
         }
         // Another member may have held the drill since.
         let drill =
             seen.store.as_ref().ok().zip(cluster).and_then(|(store, it)| store.catalog.newest_drill(it.generation));
         if let Some(drill) = drill.filter(|drill| self.last_drill.as_ref() != Some(drill)) {
             self.last_drill = Some(drill.clone());
-            self.problems.remove(DRILL);
+            self.problems.remove(&Topic::Action(ActionKind::Drill));
         }
-        let requests = decision.requests.iter().map(Request::label);
-        let lasting = [PUBLISH, JOURNAL, DRILL, PAGES, Task::CHECK_HISTORY, Task::Defragment.label()]
-            .into_iter()
-            .chain(LEADERS_TASKS)
-            .chain(requests)
-            .filter_map(|label| self.problems.get(label));
+        let requests = decision.requests.iter().map(|request| Topic::Request(request.kind()));
+        let lasting =
+            LASTING.into_iter().chain(LEADERS_TASKS).chain(requests).filter_map(|topic| self.problems.get(&topic));
         let problems = lasting.chain(&self.standing_problems).cloned().collect();
         if self.board.borrow().status.reason != decision.report.reason {
             super::systemd::status(&decision.report.reason);
@@ -193,33 +214,39 @@ impl Narrator {
     pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome) {
         self.metrics.note_outcome(action, outcome);
         match (action, outcome) {
-            (Action::Begin(Task::Snapshot(..)), Outcome::Damaged(damage)) => self.note_problem(PAGES, damage.clone()),
+            (Action::Begin(Task::Snapshot(..)), Outcome::Damaged(damage)) => {
+                self.note_problem(Topic::Pages, damage.clone())
+            }
             (_, Outcome::Damaged(damage) | Outcome::UsersDamaged(damage)) => {
-                self.problems.remove(action.label());
+                self.problems.remove(&Topic::Action(action.kind()));
                 tracing::error!("{damage}");
             }
             (_, Outcome::OtherHistory(evidence)) => {
-                self.problems.remove(action.label());
+                self.problems.remove(&Topic::Action(action.kind()));
                 tracing::warn!("the store holds another history than this member: {evidence}");
             }
             (_, Outcome::JournalEnds(end)) => tracing::error!("{end}"),
             // etcd refuses these as a matter of course for some seconds after the last change.
             (Action::Ask(_, Change::AddLearner | Change::Promote(_) | Change::Remove(_)), Outcome::Failed(error))
                 if error.contains("unhealthy cluster") || error.contains("in sync with leader") => {}
-            (_, Outcome::Failed(error)) => self.note_problem(action.label(), format!("{action} failed: {error}")),
+            (_, Outcome::Failed(error)) => {
+                self.note_problem(Topic::Action(action.kind()), format!("{action} failed: {error}"))
+            }
             (
                 _,
                 Outcome::Done
                 | Outcome::Compared(_)
                 | Outcome::Declined(_)
                 | Outcome::Built(_)
-                | Outcome::SalvagedInPart,
+                | Outcome::UploadedInPart,
             ) => {
-                self.problems.remove(action.label());
+                self.problems.remove(&Topic::Action(action.kind()));
                 match action {
                     Action::Swap(record) if self.swap_is_a_setback => tracing::warn!("{}", record.event.text),
                     Action::Swap(record) => tracing::info!("{}", record.event.text),
-                    Action::StartEtcd(_) | Action::Begin(Task::Snapshot(..)) => drop(self.problems.remove(PAGES)),
+                    Action::StartEtcd(_) | Action::Begin(Task::Snapshot(..)) => {
+                        drop(self.problems.remove(&Topic::Pages))
+                    }
                     _ => {}
                 }
             }
@@ -229,8 +256,8 @@ impl Narrator {
     pub fn note_journal(&mut self, progress: Progress) {
         self.metrics.backups.note_journal(&progress);
         match progress.upload_problem.or(progress.watch_problem) {
-            Some(problem) => self.note_problem(JOURNAL, problem),
-            None => drop(self.problems.remove(JOURNAL)),
+            Some(problem) => self.note_problem(Topic::Journal, problem),
+            None => drop(self.problems.remove(&Topic::Journal)),
         }
     }
 
@@ -242,31 +269,31 @@ impl Narrator {
     }
 
     pub fn note_request(&mut self, request: &Request, result: &Result<bool>) {
-        self.metrics.count_action(request.label(), if result.is_ok() { "done" } else { "failed" });
+        self.metrics.count_action(request.kind().label(), if result.is_ok() { "done" } else { "failed" });
         match result {
             Ok(changed) => {
-                self.problems.remove(request.label());
+                self.problems.remove(&Topic::Request(request.kind()));
                 if *changed && !matches!(request, Request::Heartbeat(_)) {
                     tracing::info!("{request}");
                 }
             }
-            Err(error) => self.note_problem(request.label(), format!("{request} failed: {error:#}")),
+            Err(error) => self.note_problem(Topic::Request(request.kind()), format!("{request} failed: {error:#}")),
         }
     }
 
     pub fn note_publishing(&mut self, result: Result<()>) {
         match result {
-            Ok(()) => drop(self.problems.remove(PUBLISH)),
-            Err(error) => self.note_problem(PUBLISH, format!("cannot report to the store: {error:#}")),
+            Ok(()) => drop(self.problems.remove(&Topic::Publishing)),
+            Err(error) => self.note_problem(Topic::Publishing, format!("cannot report to the store: {error:#}")),
         }
     }
 
-    fn note_problem(&mut self, label: &'static str, problem: String) {
+    fn note_problem(&mut self, topic: Topic, problem: String) {
         // The same fault, met on another object, is not news.
         let cause = |problem: &str| problem.rsplit(": ").next().map(str::to_owned);
-        if self.problems.get(label).is_none_or(|known| cause(known) != cause(&problem)) {
+        if self.problems.get(&topic).is_none_or(|known| cause(known) != cause(&problem)) {
             tracing::warn!("{problem}");
         }
-        self.problems.insert(label, problem);
+        self.problems.insert(topic, problem);
     }
 }

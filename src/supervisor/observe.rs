@@ -1,66 +1,67 @@
-//! Gathers an observation, in the order that `plan::Observation` prescribes.
+//! Gathers an observation, in the order that `Observation` prescribes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use warden_core::model::{
+    Adoptable, Audit, Contents, Disk, Endpoint, Fact, Files, ForeignData, Generation, Id, JournalTail, Node,
+    Observation, Phase, Probe, Record, Report, Settings, StoreView, Task,
+};
+use warden_core::plan::Planner;
 
-use super::Node;
+use super::Shared;
 use super::audit::{LeadersWord, ask_leader, list_journal};
 use super::fleet::FleetWatch;
 use super::members::{ask, ask_members, find_cluster};
-use crate::cluster::{Endpoint, Generation, Id, Phase, Record, Report, Seat, Tail};
 use crate::durable::blocking;
+use crate::eco;
 use crate::etcd::{Fingerprint, foreign_below, read_contents, read_foreign};
 use crate::http::Peers;
-use crate::plan::{
-    self, Audit, Contents, Disk, Fact, Files, ForeignData, Memory, Observation, Probe, Settings, StoreView, Strangers,
-    Task,
-};
-use crate::store::Version;
+use crate::ledger::RecordTag;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// For a member that could start on its own data, or a node that is told to stop.
+/// The store's timeout for a member that could start on its own data, or a node that is told to stop.
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
 /// A snapshot is due at 12,000 segments, which are twelve requests.
 const JOURNAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Listing the store is what costs money, so a healthy node does it only on every so many turns.
-const GLANCES_PER_LOOK: u32 = 12;
-const STIR_CHECK: Duration = Duration::from_millis(250);
+const QUICK_LOOKS_IN_A_ROW: u32 = 12;
+const ASK_ETCD_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Look {
     pub running: Option<Id>,
     pub task: Option<Task>,
     pub stopping: bool,
-    /// As this node writes it.
-    pub tail: Option<Arc<Tail>>,
-    /// All was well last time: reuse the listings, and do not ask the other supervisors.
-    pub glance: bool,
+    /// The end of the journal, if this node writes it.
+    pub journal_tail: Option<Arc<JournalTail>>,
+    /// All was well last time, so this look reuses the listings and does not ask the other supervisors.
+    pub is_quick: bool,
 }
 
 pub struct Observer {
-    node: Arc<Node>,
+    shared: Arc<Shared>,
     pub fleet: FleetWatch,
     peers: Peers,
     started: Instant,
     boot: Id,
-    me: Seat,
+    me: Node,
     listed: Option<StoreView>,
-    glances: u32,
+    quick_looks: u32,
     /// The journal as it was last listed, while a generation is to be built from it.
-    tail: Option<Arc<Tail>>,
+    tail: Option<Arc<JournalTail>>,
     /// The running generation's journal, as it was last listed.
-    audited: Option<Arc<Tail>>,
+    audited: Option<Arc<JournalTail>>,
     /// The node whose member led at the last look, unless that was ours.
     leader: Option<(String, Endpoint)>,
     /// What `member/` held when its files were last read. None: they could not be.
     contents: Option<(Fingerprint, Option<Contents>)>,
     /// The last look at the store was brief, and too brief. One that is merely slow gets its time on the next.
     cut_short: bool,
-    /// As it was read before etcd began to write to it.
+    /// The data to adopt, as it was read before etcd began to write to it.
     foreign: Option<ForeignData>,
-    /// Of the last observation.
+    /// Why members that are up could not be asked in the last observation.
     pub refusals: Vec<String>,
 }
 
@@ -72,15 +73,15 @@ async fn fact<T>(limit: Duration, what: impl std::fmt::Display, read: impl Futur
 }
 
 impl Observer {
-    pub(super) fn new(node: Arc<Node>) -> Result<Observer> {
+    pub(super) fn new(shared: Arc<Shared>) -> Result<Observer> {
         Ok(Observer {
-            fleet: FleetWatch::start(node.discovery.clone(), node.calls.clone(), node.config.check_interval),
+            fleet: FleetWatch::start(shared.discovery.clone(), shared.calls.clone(), shared.config.check_interval),
             peers: Peers::new()?,
             started: Instant::now(),
             boot: Id(fastrand::u64(..)),
-            me: Seat { plain_peer: node.config.has_plain_peers(), ..node.discovery.me().clone() },
+            me: Node { plain_peer: shared.config.has_plain_peers(), ..shared.discovery.me().clone() },
             listed: None,
-            glances: 0,
+            quick_looks: 0,
             tail: None,
             audited: None,
             leader: None,
@@ -88,17 +89,17 @@ impl Observer {
             cut_short: false,
             foreign: None,
             refusals: Vec::new(),
-            node,
+            shared,
         })
     }
 
-    /// Also returns the version of the record that was seen, for a swap.
+    /// Returns the observation, and the tag of the record in it, which a swap needs.
     pub async fn observe(
         &mut self,
         look: Look,
-        memory: &Memory,
+        planner: &Planner,
         settings: &Settings,
-    ) -> (Observation, Option<Version>) {
+    ) -> (Observation, Option<RecordTag>) {
         if self.me.mount.is_empty() {
             self.fleet.first_answer().await;
         }
@@ -111,84 +112,82 @@ impl Observer {
         let data_below = if is_blank { self.data_below().await } else { None };
         let is_at_rest = look.running.is_none() && disk.as_ref().is_ok_and(|disk| disk.files == Files::Whole);
         let contents = if is_at_rest && data.is_some() { self.contents().await } else { None };
-        let could_start =
-            is_at_rest && !look.stopping && data.is_some_and(|data| data.retired.is_none() && !data.provisional);
-        let ledger = &self.node.ledger;
-        let reachable =
-            if could_start { fact(BRIEF_TIMEOUT, &ledger.store, ledger.record()).await.map(drop) } else { Ok(()) };
+        let could_start = is_at_rest
+            && !look.stopping
+            && data.is_some_and(|data| data.stopped_for_good.is_none() && !data.provisional);
+        let ledger = &self.shared.ledger;
+        let reachable = if could_start { fact(BRIEF_TIMEOUT, ledger, ledger.record()).await.map(drop) } else { Ok(()) };
         let store = match reachable {
             // etcd's start waits for a store that answers, but not for one that does not.
             Err(error) if !self.cut_short => Err(error),
-            _ => self.store(look.glance, if look.stopping { BRIEF_TIMEOUT } else { TIMEOUT }).await,
+            _ => self.store(look.is_quick, if look.stopping { BRIEF_TIMEOUT } else { TIMEOUT }).await,
         };
         self.cut_short = could_start && !self.cut_short && store.is_err();
-        let version = store.as_ref().ok().map(|(_, version)| version.clone());
+        let record_tag = store.as_ref().ok().map(|(_, record_tag)| record_tag.clone());
         let store = store.map(|(view, _)| view);
 
-        let (stored, held) = (store.as_ref().ok().and_then(|store| store.record.valid()), memory.newest_record(state));
-        let cluster = plan::cluster_to_observe(stored, held, data.is_some());
+        let (stored, local) = (store.as_ref().ok().and_then(|store| store.record.valid()), planner.local_record(state));
+        let cluster = planner.cluster_to_observe(stored, state);
         let word = match &self.leader {
-            _ if look.stopping || !memory.wants_leaders_word(self.started.elapsed(), settings) => {
+            _ if look.stopping || !planner.wants_leaders_word(self.started.elapsed(), settings) => {
                 LeadersWord::default()
             }
             Some(leader) => ask_leader(&self.peers, leader).await,
-            None => LeadersWord { journalled: look.tail.as_ref().map(|tail| tail.end()), can_mend: false },
+            None => LeadersWord { journalled: look.journal_tail.as_ref().map(|tail| tail.end()), can_mend: false },
         };
         let audit = match (&store, cluster.filter(|_| !look.stopping)) {
             (Ok(store), Some(cluster)) => {
-                let wanted = memory.audit(self.started.elapsed(), word.journalled, look.glance, settings);
-                self.audit(store, cluster.generation, wanted, memory).await
+                let wanted = planner.audit(self.started.elapsed(), word.journalled, look.is_quick, settings);
+                self.audit(store, cluster.generation, wanted, planner).await
             }
             _ => None,
         };
-        let members = cluster.iter().flat_map(|cluster| &cluster.members).map(|member| &member.seat);
-        let claimant = stored.iter().filter_map(|record| record.claim.as_ref()).map(|claim| &claim.seat);
-        let seats: Vec<Seat> = members.chain(claimant).cloned().collect();
-        // The cloud is asked about those that have a zone, whichever it is.
-        let eco = store.iter().filter_map(|store| plan::eco_instance(store.eco_writer.as_deref()?));
-        let eco = eco.map(|name| Seat { name: name.to_owned(), zone: Some(String::new()), ..self.me.clone() });
-        self.fleet.ask_about(seats.iter().cloned().chain(eco).collect());
+        let members = cluster.iter().flat_map(|cluster| &cluster.members).map(|member| &member.node);
+        let claimant = stored.iter().filter_map(|record| record.claim.as_ref()).map(|claim| &claim.node);
+        let nodes: Vec<Node> = members.chain(claimant).cloned().collect();
+        let eco = store.iter().filter_map(|store| eco::writers_instance(store, &self.me));
+        self.fleet.ask_about(nodes.iter().cloned().chain(eco).collect());
         let copy = store.as_ref().ok().and_then(|store| store.record_copy.as_ref());
-        let fleet = self.fleet.latest().map(|fleet| fleet.without_retired(stored.or(held).or(copy)));
-        let scope = self.node.discovery.scope();
+        let fleet = self.fleet.latest().map(|fleet| fleet.without_retired(stored.or(local).or(copy)));
+        let scope = self.shared.discovery.scope();
 
         let seeds = match look.running {
-            _ if stored.or(held).is_some() || look.stopping => &[],
+            _ if stored.or(local).is_some() || look.stopping => &[],
             Some(_) => std::slice::from_ref(&self.me.endpoint),
 
-            None => &self.node.config.join.endpoints[..],
+            None => &self.shared.config.join.endpoints[..],
         };
         let found = match seeds {
             [] => None,
-            _ => Some(fact(TIMEOUT, "etcd", find_cluster(&self.node.dialer, seeds)).await),
+            _ => Some(fact(TIMEOUT, "etcd", find_cluster(&self.shared.dialer, seeds)).await),
         };
         let adopted = found.iter().flatten().flat_map(|(_, members)| members);
 
         let own = look.running.map(|member| (member, &self.me.endpoint));
         let listed = fleet.iter().flat_map(|fleet| &fleet.instances);
         let listed = listed.filter_map(|instance| Some((&instance.name, instance.endpoint.as_ref()?)));
-        let others = seats.iter().map(|seat| (&seat.name, &seat.endpoint));
+        let others = nodes.iter().map(|node| (&node.name, &node.endpoint));
         let others = others.chain(adopted.clone().map(|member| (&member.name, &member.endpoint))).chain(listed);
         // A member that is to be adopted may have our name.
         let is_other =
             |name: &String, endpoint| *name != self.me.name || found.is_some() && endpoint != &self.me.endpoint;
-        let others = others.filter(|(name, endpoint)| is_other(name, *endpoint) && !look.glance && !look.stopping);
+        let others = others.filter(|(name, endpoint)| is_other(name, *endpoint) && !look.is_quick && !look.stopping);
         // An etcd that is about to be stopped is asked nothing: the stop must not wait for a dead peer.
         let asked = cluster.filter(|_| !look.stopping || look.running.is_none());
         let etcd = async {
             match &found {
                 Some(Ok((id, _))) => {
-                    ask(&self.node.dialer, *id, adopted.map(|it| (it.id, &it.endpoint)).collect(), own).await
+                    ask(&self.shared.dialer, *id, adopted.map(|it| (it.id, &it.endpoint)).collect(), own).await
                 }
-                _ => ask_members(&self.node.dialer, asked, own).await,
+                _ => ask_members(&self.shared.dialer, asked, own).await,
             }
         };
         let (etcd, statuses) = tokio::join!(etcd, self.peers.statuses(others));
-        let strangers = Strangers { data: foreign, data_below, cluster: found.map(|found| found.map(|(id, _)| id)) };
-        self.refusals = etcd.refusals;
+        let adoptable = Adoptable { data: foreign, data_below, cluster: found.map(|found| found.map(|(id, _)| id)) };
+        self.refusals = etcd.refusals.into_values().collect();
         let leader = etcd.quorum.as_ref().and_then(|list| etcd.probes.get(&list.from)?.leader);
         let leader = leader.filter(|id| Some(*id) != look.running).and_then(|id| cluster?.member(id));
-        let leader = leader.map(|member| (member.seat.name.clone(), member.seat.endpoint.clone()));
+        let leader = leader.map(|member| (member.node.name.clone(), member.node.endpoint.clone()));
         let leader_can_mend = word.can_mend && self.leader == leader;
         self.leader = leader;
         let live: BTreeMap<String, Report> =
@@ -200,25 +199,25 @@ impl Observer {
         let disk = if answers && lacks_files { self.disk().await } else { disk };
 
         let first_boot = store.is_ok() && stored.is_none_or(|record: &Record| record.phase == Phase::Forming);
-        let external = match &self.node.external {
+        let external = match &self.shared.external {
             Some(external) if first_boot => {
                 let catalog = async { external.with_ecos(external.catalog().await?).await };
-                Some(fact(TIMEOUT, &external.store, catalog).await)
+                Some(fact(TIMEOUT, external, catalog).await)
             }
             Some(_) => Some(Err("it is read at first boot only".to_owned())),
             None => None,
         };
         let other = external.as_ref().and_then(|catalog| catalog.as_ref().ok());
-        let base = store.as_ref().ok().and_then(|store| plan::journal_to_observe(store, other, memory));
+        let base = store.as_ref().ok().and_then(|store| planner.journal_to_observe(store, other));
         let listed = self.tail.take();
         let tail = match base.filter(|_| !look.stopping) {
             Some(base) => {
-                let ledger = self.node.external.as_ref().filter(|_| other.is_some()).unwrap_or(&self.node.ledger);
-                let tail = fact(JOURNAL_TIMEOUT, &ledger.store, list_journal(ledger, base, listed)).await;
+                let ledger = self.shared.external.as_ref().filter(|_| other.is_some()).unwrap_or(&self.shared.ledger);
+                let tail = fact(JOURNAL_TIMEOUT, ledger, list_journal(ledger, base, listed)).await;
                 self.tail = tail.clone().ok();
                 Some(tail)
             }
-            None => look.tail.map(Ok),
+            None => look.journal_tail.map(Ok),
         };
         let observation = Observation {
             uptime: self.started.elapsed(),
@@ -229,31 +228,31 @@ impl Observer {
             stopping: look.stopping,
             scope,
             fleet,
-            notices: self.node.discovery.notices(),
+            notices: self.shared.discovery.notices(),
             store,
             external,
-            tail,
+            journal_tail: tail,
             audit,
             leader_can_mend,
             disk,
             contents,
-            strangers,
+            adoptable,
             running: look.running,
             task: look.task,
             probes: etcd.probes,
             quorum: etcd.quorum,
-            applied: etcd.applied,
+            applied_members: etcd.applied,
             impostors: BTreeSet::new(),
             auth_on: etcd.auth_on,
-            live,
+            live_reports: live,
         };
-        (observation, version)
+        (observation, record_tag)
     }
 
     async fn disk(&mut self) -> Fact<Disk> {
-        let data_dir = self.node.data_dir.clone();
+        let data_dir = self.shared.data_dir.clone();
         let inspect = blocking(move || {
-            data_dir.claim()?;
+            data_dir.create_and_lock()?;
             // The mount is read first: a volume that appears in between then looks missing, not empty.
             Ok((data_dir.mount()?, data_dir.inspect()?))
         });
@@ -264,7 +263,7 @@ impl Observer {
 
     /// Reading the log takes a moment, so it is read again only when it has changed.
     async fn contents(&mut self) -> Option<Contents> {
-        let (data_dir, known) = (self.node.data_dir.clone(), self.contents.clone());
+        let (data_dir, known) = (self.shared.data_dir.clone(), self.contents.clone());
         let read = blocking(move || {
             let fingerprint = data_dir.fingerprint()?;
             if let Some(known) = known.filter(|(known, _)| *known == fingerprint) {
@@ -283,17 +282,17 @@ impl Observer {
         store: &StoreView,
         generation: Generation,
         wanted: Audit,
-        memory: &Memory,
-    ) -> Option<Fact<Arc<Tail>>> {
-        let base = plan::journal_to_audit(store, generation, memory).filter(|_| wanted != Audit::Nothing)?;
-        let (ledger, known) = (&self.node.ledger, self.audited.clone().filter(|_| wanted == Audit::New));
-        let tail = fact(TIMEOUT, &ledger.store, list_journal(ledger, base, known)).await;
+        planner: &Planner,
+    ) -> Option<Fact<Arc<JournalTail>>> {
+        let base = planner.journal_to_audit(store, generation).filter(|_| wanted != Audit::Nothing)?;
+        let (ledger, known) = (&self.shared.ledger, self.audited.clone().filter(|_| wanted == Audit::New));
+        let tail = fact(TIMEOUT, ledger, list_journal(ledger, base, known)).await;
         self.audited = tail.clone().ok().or(self.audited.take());
         Some(tail)
     }
 
     async fn data_below(&self) -> Option<String> {
-        let root = self.node.data_dir.root().to_owned();
+        let root = self.shared.data_dir.root().to_owned();
         let found = fact(TIMEOUT, "the disk", blocking(move || Ok(foreign_below(&root)))).await;
         found.ok().flatten().map(|folder| folder.display().to_string())
     }
@@ -302,40 +301,43 @@ impl Observer {
         if let Some(known) = self.foreign.as_ref().filter(|known| Some(known.member) == running) {
             return Ok(known.clone());
         }
-        let root = self.node.data_dir.root().to_owned();
+        let root = self.shared.data_dir.root().to_owned();
         let found = fact(TIMEOUT, "the disk", blocking(move || read_foreign(&root))).await;
         self.foreign = found.clone().ok();
         found
     }
 
-    async fn store(&mut self, glance: bool, limit: Duration) -> Fact<(StoreView, Version)> {
-        let ledger = &self.node.ledger;
-        let listed = self.listed.take().filter(|_| glance && self.glances < GLANCES_PER_LOOK);
-        self.glances = if listed.is_some() { self.glances + 1 } else { 0 };
+    async fn store(&mut self, is_quick: bool, limit: Duration) -> Fact<(StoreView, RecordTag)> {
+        let ledger = &self.shared.ledger;
+        let listed = self.listed.take().filter(|_| is_quick && self.quick_looks < QUICK_LOOKS_IN_A_ROW);
+        self.quick_looks = if listed.is_some() { self.quick_looks + 1 } else { 0 };
         let read = async {
             match listed {
                 Some(listed) => {
-                    ledger.record().await.map(|(record, version)| (StoreView { record, ..listed }, version))
+                    ledger.record().await.map(|(record, record_tag)| (StoreView { record, ..listed }, record_tag))
                 }
                 None => ledger.view().await,
             }
         };
-        let (view, version) = fact(limit, &ledger.store, read).await?;
+        let (view, record_tag) = fact(limit, ledger, read).await?;
         self.listed = Some(view.clone());
-        Ok((view, version))
+        Ok((view, record_tag))
     }
 }
 
 /// Returns once our etcd has another leader or other alarms than it had. Asking it costs nothing, unlike a look.
-pub(super) async fn stirring(node: &Node, seen: &Observation) {
+pub(super) async fn change_of_leader_or_alarms(shared: &Shared, seen: &Observation) {
     let Some(before) = seen.running.and_then(|member| seen.probes.get(&member)) else {
         return std::future::pending().await;
     };
     let alarms = |probe: &Probe| probe.alarms.iter().copied().collect::<BTreeSet<_>>();
     loop {
-        tokio::time::sleep(STIR_CHECK).await;
-        let status = async { node.dialer.client(&seen.me.endpoint).await?.status().await };
-        if !status.await.is_ok_and(|now| now.probe.leader == before.leader && alarms(&now.probe) == alarms(before)) {
+        tokio::time::sleep(ASK_ETCD_EVERY).await;
+        let status = async { shared.dialer.client(&seen.me.endpoint).await?.status().await };
+        if !status
+            .await
+            .is_ok_and(|latest| latest.probe.leader == before.leader && alarms(&latest.probe) == alarms(before))
+        {
             return;
         }
     }

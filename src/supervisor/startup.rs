@@ -8,25 +8,26 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
+use warden_core::model::{Endpoint, LocalState, Settings};
+use warden_core::plan::Planner;
 
 use super::{
-    GroupRequests, Journal, LONGEST_TURN, Narrator, Node, Observer, Signals, Sources, Supervisor, certificates, systemd,
+    GroupRequests, Journal, LONGEST_TURN, Narrator, Observer, Shared, Signals, Sources, Supervisor, certificates,
+    systemd,
 };
-use crate::cluster::{Endpoint, LocalState};
-use crate::config::{Config, Mistake, Provider, RecoveryMode};
+use crate::config::{Config, Mistake, RecoveryMode};
 use crate::discovery::{self, Discovery};
-use crate::etcd::{DataDir, Dialer, Programs};
+use crate::etcd::{self, DataDir, Dialer, Programs};
 use crate::http::{Metrics, Server};
+use crate::ledger::Ledger;
 use crate::pki::Keeper;
-use crate::plan::{Memory, Settings};
-use crate::store::Ledger;
 
 /// The etcd of a supervisor that was just killed needs a moment to die too.
 const PORT_PATIENCE: Duration = Duration::from_secs(3);
 
 const USUAL_LARGEST_REQUEST: u64 = 1536 << 10;
 
-/// None: told to stop before there was anything to stop.
+/// Returns no supervisor if it was told to stop before there was anything to stop.
 pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Result<Option<Supervisor>> {
     let mut signals = Signals::install()?;
     let data_dir = DataDir::new(config.etcd.data_dir.clone());
@@ -44,7 +45,7 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
     for (port, purpose) in [(ports.client, "client"), (ports.peer, "peer"), (ports.metrics, "metrics")] {
         listen(bind, port, purpose).await?;
     }
-    data_dir.claim()?;
+    data_dir.create_and_lock()?;
     tracing::info!("etcd-warden {} supervises etcd {} as {}", env!("CARGO_PKG_VERSION"), programs.version, me.name);
 
     let settings = Settings {
@@ -58,13 +59,13 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
         manual_recovery: config.recovery.mode == RecoveryMode::Manual,
         check_interval: config.check_interval,
         etcd: programs.version,
-        defrag_is_safe: programs.version.may_defragment(),
+        defrag_is_safe: etcd::may_defragment(programs.version),
         upkeep: config.upkeep,
         quota: config.etcd.backend_quota.cast_signed(),
         largest_request: config.etcd.max_request_bytes.unwrap_or(USUAL_LARGEST_REQUEST).cast_signed(),
         declares_users: config.etcd.init_acl.is_some(),
         user: keeper.user.clone(),
-        replace_unhealthy: matches!(&config.asg, Provider::Aws(group) if group.replace_unhealthy),
+        replace_unhealthy: config.asg.replaces_unhealthy(),
         joins: !config.join.endpoints.is_empty(),
         auxiliary_threshold: config.asg.retirement().map_or(0, |retirement| retirement.auxiliary_threshold),
         has_auxiliary_gate: config.asg.retirement().is_some_and(|retirement| !retirement.auxiliary_gate.is_empty()),
@@ -72,18 +73,18 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
     let metrics = Arc::new(Metrics::new(&settings)?);
     let (narrator, board) = Narrator::new(&me.name, programs.version.to_string(), metrics.clone());
     let dialer = Dialer::new(keeper.caller.clone());
-    let (mut ledger, external) =
-        (Ledger::open(&config.snapshot.store), config.recovery.restore_from.as_ref().map(Ledger::open));
     let calls = metrics.calls.clone();
-    ledger.store = calls.around(ledger.store);
-    let node = Arc::new(Node { calls, config, programs, data_dir, ledger, external, dialer, discovery, bind, keeper });
-    let group = GroupRequests::start(node.clone());
-    let journal = Journal::start(node.clone());
+    let ledger = Ledger::open(&config.snapshot.store).through(|store| calls.around(store));
+    let external = config.recovery.restore_from.as_ref().map(Ledger::open);
+    let shared =
+        Arc::new(Shared { calls, config, programs, data_dir, ledger, external, dialer, discovery, bind, keeper });
+    let group = GroupRequests::start(shared.clone());
+    let journal = Journal::start(shared.clone());
     let server = Server {
         board: board.clone(),
         journal: journal.watch_progress(),
         metrics: metrics.clone(),
-        dialer: node.dialer.clone(),
+        dialer: shared.dialer.clone(),
         me: me.endpoint,
         check_interval: settings.check_interval,
         longest_turn: settings.check_interval + LONGEST_TURN,
@@ -91,12 +92,12 @@ pub async fn start(config: Config, config_path: &Path, programs: Programs) -> Re
     tokio::spawn(server.serve(listener));
     systemd::ready();
     Ok(Some(Supervisor {
-        certificate_problems: certificates::tend(node.clone(), metrics, board),
-        observer: Observer::new(node.clone())?,
-        node,
+        certificate_problems: certificates::tend(shared.clone(), metrics, board),
+        observer: Observer::new(shared.clone())?,
+        shared,
         config_path: config_path.to_owned(),
         settings,
-        memory: Memory::default(),
+        planner: Planner::default(),
         narrator,
         sources: Sources { signals, child: None, task: None, group, journal },
         stopping: false,

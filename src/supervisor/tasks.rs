@@ -4,20 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use warden_core::model::users::Access;
+use warden_core::model::{
+    Backup, Claim, Generation, JournalEnd, LocalState, Node, Outcome, Record, Task, Verdict, WriteTime,
+};
 
-use super::{Node, gate};
+use super::{Shared, gate};
 use crate::backup::{self, Builder, Damaged, Diverged, Drill, Edits, Uploader, lineage};
-use crate::cluster::{Backup, Claim, Generation, Id, LocalState, Record, Seat, Verdict, WriteTime, report_key};
 use crate::durable::{blocking, require_room};
 use crate::etcd::{compare, database_in, declare_users};
-use crate::plan::access::Access;
-use crate::plan::{Expiry, JournalEnd, Outcome, Task};
-use crate::store::Ledger;
+use crate::ledger::Ledger;
 
 const WITHOUT_TODAYS_USERS: &str = "cannot read today's users, which `restore --with-users` does without";
 
-pub(super) async fn run(node: Arc<Node>, me: Seat, task: Task) -> Outcome {
-    match carry_out(&node, &me, task).await {
+pub(super) async fn run(shared: Arc<Shared>, me: Node, task: Task) -> Outcome {
+    match carry_out(&shared, &me, task).await {
         Ok(outcome) => outcome,
         Err(error) if error.is::<Damaged>() => Outcome::Damaged(format!("{error:#}")),
         Err(error) => match (error.downcast_ref::<Diverged>(), error.downcast_ref::<JournalEnd>()) {
@@ -28,12 +29,12 @@ pub(super) async fn run(node: Arc<Node>, me: Seat, task: Task) -> Outcome {
     }
 }
 
-async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
-    let Node { ledger, programs, data_dir, .. } = node;
-    let acl = node.config.etcd.init_acl.as_ref();
+async fn carry_out(shared: &Shared, me: &Node, task: Task) -> Result<Outcome> {
+    let Shared { ledger, programs, data_dir, .. } = shared;
+    let acl = shared.config.etcd.init_acl.as_ref();
     let done = match task {
         Task::Snapshot(generation, record) => {
-            let member = node.dialer.client(&me.endpoint).await?;
+            let member = shared.dialer.client(&me.endpoint).await?;
             let scratch = data_dir.scratch()?;
             let captured = backup::capture(&member, scratch.path()).await?;
             // A corrupt database would pass every checksum, and in time push the sound snapshots out.
@@ -47,24 +48,24 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
             tracing::debug!("saved {name}");
             ledger.copy_record(&record).await
         }
-        Task::Salvage(task) => {
-            let salvaged = backup::salvage(ledger, &me.name, programs, data_dir, task).await?;
-            salvaged.uploaded.iter().for_each(|name| tracing::info!("saved {name}"));
-            if salvaged.uploaded.is_empty() {
+        Task::LastUpload(task) => {
+            let upload = backup::upload_stopped_member(ledger, &me.name, programs, data_dir, task).await?;
+            upload.uploaded.iter().for_each(|name| tracing::info!("saved {name}"));
+            if upload.uploaded.is_empty() {
                 tracing::info!("the store already has all that this node holds");
             }
-            return Ok(if salvaged.is_whole { Outcome::Done } else { Outcome::SalvagedInPart });
+            return Ok(if upload.is_whole { Outcome::Done } else { Outcome::UploadedInPart });
         }
         Task::CheckHistory { generation, .. } => {
-            let member = node.dialer.client(&me.endpoint).await?;
+            let member = shared.dialer.client(&me.endpoint).await?;
             let evidence = lineage::find_divergence(ledger, generation, &member).await?;
             return Ok(evidence.map_or(Outcome::Done, Outcome::OtherHistory));
         }
         Task::ProbeStore => super::act::in_time(ledger.probe_backups(&me.name)).await,
         Task::CheckData => backup::check_data(programs, data_dir.root(), data_dir.scratch()?.path()).await,
-        Task::Build(claim, record, access) => return build(node, me, &claim, *record, &access).await,
+        Task::Build(claim, record, access) => return build(shared, me, &claim, *record, &access).await,
         Task::DeclareUsers { supervisors, .. } => {
-            let edits = declare_users(&node.dialer.client(&me.endpoint).await?, acl, &supervisors).await?;
+            let edits = declare_users(&shared.dialer.client(&me.endpoint).await?, acl, &supervisors).await?;
             if edits > 0 {
                 tracing::info!("made {edits} changes to users and roles, as init-acl declares");
             }
@@ -73,18 +74,18 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
         Task::Rehearse(request, ref access) => {
             let scratch = data_dir.scratch()?;
             if request.keeps_users {
-                require_room_for_users(node, me, &request.backup).await.context(WITHOUT_TODAYS_USERS)?;
+                require_room_for_users(shared, me, &request.backup).await.context(WITHOUT_TODAYS_USERS)?;
             }
-            let generation = Generation { number: Generation::IMPORTED, id: Id::default() };
+            let generation = Generation::NONE;
             let first_revision = request.backup.revision().saturating_add(1);
-            let (scratch, quota) = (scratch.path(), node.config.etcd.backend_quota);
+            let (scratch, quota) = (scratch.path(), shared.config.etcd.backend_quota);
             let builder = Builder { programs, scratch, founder: me, generation, first_revision, acl, access, quota };
             let edits = Edits { ends_leases: request.ends_leases, users: None };
             builder.build(Some((ledger, &request.backup)), edits).await.map(drop)
         }
         Task::Verify(snapshot) => backup::verify(ledger, &snapshot.name.into()).await,
         Task::Drill(generation) => {
-            let (scratch, live) = (data_dir.scratch()?, node.dialer.client(&me.endpoint).await?);
+            let (scratch, live) = (data_dir.scratch()?, shared.dialer.client(&me.endpoint).await?);
             let drill = Drill { ledger, programs, scratch: scratch.path(), generation, live: Some(&live), by: me };
             let report = drill.hold().await?;
             drill.publish(&report).await?;
@@ -94,17 +95,17 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
             tracing::debug!("{}", report.text);
             Ok(())
         }
-        Task::Expire(expiry) => expire(ledger, expiry).await,
-        Task::Compare(members, _) => return Ok(Outcome::Compared(compare(&node.dialer, &members).await)),
+        Task::Expire(expiry) => ledger.expire(expiry).await,
+        Task::Compare(members, _) => return Ok(Outcome::Compared(compare(&shared.dialer, &members).await)),
         Task::Gate => {
-            let command = node.config.asg.retirement().map_or(&[][..], |retirement| &retirement.auxiliary_gate);
+            let command = shared.config.asg.retirement().map_or(&[][..], |retirement| &retirement.auxiliary_gate);
             return Ok(gate::run(command)
                 .await
                 .map_or_else(|why| Outcome::Declined(format!("{why:#}")), |()| Outcome::Done));
         }
-        Task::Compact(revision) => node.dialer.client(&me.endpoint).await?.compact(revision).await,
+        Task::Compact(revision) => shared.dialer.client(&me.endpoint).await?.compact(revision).await,
         Task::Defragment => {
-            let member = node.dialer.connect(&me.endpoint).await?;
+            let member = shared.dialer.connect(&me.endpoint).await?;
             require_room(data_dir.root(), member.status().await?.probe.database_in_use.unsigned_abs())?;
             member.defragment().await
         }
@@ -113,30 +114,13 @@ async fn carry_out(node: &Node, me: &Seat, task: Task) -> Result<Outcome> {
 }
 
 /// Today's users come out of a whole snapshot, which may be far larger than the backup. It does not exist yet.
-async fn require_room_for_users(node: &Node, me: &Seat, backup: &Backup) -> Result<()> {
-    let data = node.data_dir.state()?.and_then(|state| state.data);
-    let position = async { node.dialer.client(&me.endpoint).await?.position().await }.await;
+async fn require_room_for_users(shared: &Shared, me: &Node, backup: &Backup) -> Result<()> {
+    let data = shared.data_dir.state()?.and_then(|state| state.data);
+    let position = async { shared.dialer.client(&me.endpoint).await?.position().await }.await;
     let has_the_same = data.is_some_and(|data| data.generation == backup.snapshot.generation)
         && position.is_ok_and(|position| position.users == backup.snapshot.position.users);
-    let size = database_in(node.data_dir.root()).metadata().map_or(0, |file| file.len());
-    if has_the_same { Ok(()) } else { Ok(require_room(node.data_dir.root(), size)?) }
-}
-
-async fn expire(ledger: &Ledger, Expiry { snapshots, journal, drills, reports }: Expiry) -> Result<()> {
-    let snapshots = snapshots.iter().map(|snapshot| snapshot.name.key());
-    let keys: Vec<String> = snapshots
-        .chain(drills.iter().map(|drill| drill.key()))
-        .chain(reports.iter().map(|name| report_key(name)))
-        .collect();
-    // One object under a legal hold must not keep the rest from expiring.
-    let mut result = Ok(());
-    for key in keys {
-        result = result.and(ledger.store.delete(&key).await);
-    }
-    for (generation, revision) in journal {
-        result = result.and(ledger.trim_journal(generation, revision).await);
-    }
-    result
+    let size = database_in(shared.data_dir.root()).metadata().map_or(0, |file| file.len());
+    if has_the_same { Ok(()) } else { Ok(require_room(shared.data_dir.root(), size)?) }
 }
 
 /// Damage in a file that we have just made says nothing about its source, or about the next attempt.
@@ -144,7 +128,7 @@ fn worth_retrying(error: anyhow::Error) -> anyhow::Error {
     if error.is::<Damaged>() { anyhow!("{error:#}") } else { error }
 }
 
-/// For the report alone, so it neither fails a build nor holds one up for long.
+/// When the source's last write was made. That is only reported, so it neither fails a build nor holds one up for long.
 async fn last_write(source: Option<(&Ledger, &Backup)>) -> Option<WriteTime> {
     const PATIENCE: Duration = Duration::from_secs(5);
     let (ledger, backup) = source.filter(|(_, backup)| !backup.snapshot.is_ecos())?;
@@ -152,18 +136,18 @@ async fn last_write(source: Option<(&Ledger, &Backup)>) -> Option<WriteTime> {
     found.ok()?.ok()
 }
 
-async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &Access) -> Result<Outcome> {
-    let acl = node.config.etcd.init_acl.as_ref();
+async fn build(shared: &Shared, me: &Node, claim: &Claim, record: Record, access: &Access) -> Result<Outcome> {
+    let acl = shared.config.etcd.init_acl.as_ref();
     let source = match &claim.source {
         Some(source) if source.external => {
-            Some((node.external.as_ref().context("recovery.restore-from is not set")?, &source.backup))
+            Some((shared.external.as_ref().context("recovery.restore-from is not set")?, &source.backup))
         }
-        Some(source) => Some((&node.ledger, &source.backup)),
+        Some(source) => Some((&shared.ledger, &source.backup)),
         None => None,
     };
-    let scratch = node.data_dir.scratch()?;
+    let scratch = shared.data_dir.scratch()?;
     let users = match &claim.terms.users_from {
-        Some(snapshot) => match backup::read_users(&node.ledger, snapshot, scratch.path()).await {
+        Some(snapshot) => match backup::read_users(&shared.ledger, snapshot, scratch.path()).await {
             Err(error) if error.is::<Damaged>() => return Ok(Outcome::UsersDamaged(format!("{error:#}"))),
             other => Some(other.context(WITHOUT_TODAYS_USERS)?),
         },
@@ -172,20 +156,20 @@ async fn build(node: &Node, me: &Seat, claim: &Claim, record: Record, access: &A
     let edits = Edits { ends_leases: claim.terms.ends_leases, users };
     let Claim { generation, first_revision, .. } = *claim;
     let builder = Builder {
-        programs: &node.programs,
+        programs: &shared.programs,
         scratch: scratch.path(),
         founder: me,
         generation,
         first_revision,
         acl,
         access,
-        quota: node.config.etcd.backend_quota,
+        quota: shared.config.etcd.backend_quota,
     };
     let ((built, data), last_write) =
         tokio::try_join!(builder.build(source, edits), async { Ok(last_write(source).await) })?;
-    let uploader = Uploader { ledger: &node.ledger, generation, node: &me.name };
+    let uploader = Uploader { ledger: &shared.ledger, generation, node: &me.name };
     uploader.file(&database_in(&built)).await.map_err(worth_retrying)?;
-    let (data_dir, state) = (node.data_dir.clone(), LocalState { owner: me.clone(), record, data: Some(data) });
+    let (data_dir, state) = (shared.data_dir.clone(), LocalState { owner: me.clone(), record, data: Some(data) });
     blocking(move || data_dir.install(&built, &state).map(|()| drop(scratch))).await?;
     Ok(Outcome::Built(last_write))
 }

@@ -10,7 +10,7 @@ use crate::etcd::{Client, Refused};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// Its answer is None if etcd did not tell.
+/// A question to etcd whether auth is on. The answer is None if etcd did not tell.
 pub type Question = JoinHandle<Option<bool>>;
 
 /// The question goes through raft, so it runs beside the caller.

@@ -15,7 +15,7 @@ pub struct Draft {
     pub revisions: Vec<u8>,
     pub first: i64,
     pub last: i64,
-    /// Of the last revision.
+    /// When the last revision was written.
     pub time: Timestamp,
     /// Each lease that a put names, and where the draft ended before the first revision that does.
     leases: BTreeMap<i64, End>,

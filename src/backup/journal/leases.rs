@@ -13,11 +13,11 @@ use crate::etcd::{Client, Lease};
 
 const ASKED_AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(1);
-/// Before each attempt to ask for a segment's TTLs.
+/// The pause before each attempt to ask for a segment's TTLs.
 const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(50), Duration::from_millis(200)];
 /// A census holds its segment up for no longer. One that takes more goes into a later segment.
 const CENSUS_TIME: Duration = Duration::from_millis(250);
-/// So a census of 10,000 leases is taken every ten seconds.
+/// The pause between two censuses grows with the leases: 10,000 are counted every ten seconds.
 const PAUSE_PER_LEASE: Duration = Duration::from_millis(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 /// Only a census forgets leases that have ended, and none may succeed.
@@ -28,7 +28,7 @@ fn ask<'a>(etcd: &'a Client, ids: impl Iterator<Item = i64> + 'a) -> impl future
     stream::iter(ids).map(one).buffered(ASKED_AT_ONCE)
 }
 
-/// By the lease's id.
+/// Each lease's TTL, by its id.
 type Ttls = HashMap<i64, i64>;
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ pub struct CensusTaker {
     learned_meanwhile: Ttls,
     /// The end of the last segment whose puts named a lease.
     last_used: i64,
-    /// One that was taken after the last segment's end, and so goes into a later one.
+    /// A census that was taken after the last segment's end, and so goes into a later segment.
     waiting: Option<Census>,
     /// The last one, if no lease can have outlived it in a replay.
     told: Option<Vec<Lease>>,
@@ -98,8 +98,8 @@ impl CensusTaker {
                 self.accept(count);
             }
         }
-        let now = self.waiting.take_if(|census| census.not_after <= last);
-        let census = now.or(earlier).filter(|census| self.told.as_ref() != Some(&census.leases))?;
+        let due = self.waiting.take_if(|census| census.not_after <= last);
+        let census = due.or(earlier).filter(|census| self.told.as_ref() != Some(&census.leases))?;
         self.told = (self.last_used < census.not_before).then(|| census.leases.clone());
         Some(census)
     }

@@ -3,19 +3,19 @@
 use anyhow::{Context, Result, ensure};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use warden_core::model::segment::reach;
+use warden_core::model::{Backup, JournalEnd, SegmentName};
 
 use super::segment::{self, Segment};
 use crate::backup::{Damaged, damaged};
-use crate::cluster::{Backup, SegmentName, segment::reach};
 use crate::durable::blocking;
-use crate::plan::JournalEnd;
-use crate::store::Ledger;
+use crate::ledger::Ledger;
 
 const MOST_AT_ONCE: u64 = 32;
 const BYTES_AT_ONCE: u64 = 16 << 20;
 
 async fn fetch(ledger: &Ledger, name: SegmentName) -> Result<Segment> {
-    let mut chunks = ledger.store.download(&name.key()).await?.ok_or_else(|| damaged("it is gone"))?;
+    let mut chunks = ledger.download_segment(&name).await?.ok_or_else(|| damaged("it is gone"))?;
     // Compression adds little even to noise.
     let (mut stored, largest) = (Vec::new(), name.size.min(segment::LARGEST) * 101 / 100 + (64 << 10));
     while let Some(chunk) = chunks.try_next().await? {
@@ -25,7 +25,7 @@ async fn fetch(ledger: &Ledger, name: SegmentName) -> Result<Segment> {
     blocking(move || segment::unpack(&name, &stored)).await
 }
 
-/// Each of these, in their order.
+/// Downloads several segments at once, and gives them in the order of `names`.
 pub fn download(ledger: &Ledger, names: Vec<SegmentName>) -> BoxStream<'_, (SegmentName, Result<Segment>)> {
     let largest = names.iter().map(|name| name.size).max().unwrap_or(0);
     let at_once = (BYTES_AT_ONCE / largest.max(1)).clamp(1, MOST_AT_ONCE);

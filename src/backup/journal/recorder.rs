@@ -8,16 +8,15 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use warden_core::model::{JournalTail, Journaling, segment};
 
 use super::draft::Draft;
 use super::sealer::Cut;
 use super::uploader::Obstacle;
 use super::{Progress, Uploads, auth};
 use crate::backup::lineage;
-use crate::cluster::{Tail, segment};
 use crate::etcd::{Client, Gap, Watch};
-use crate::plan::Journaling;
-use crate::store::Ledger;
+use crate::ledger::Ledger;
 
 const FULL_SEGMENT: usize = 2 << 20;
 /// To a watch that is behind, etcd gives a thousand revisions at a time, and reads all the rest each time with its
@@ -31,7 +30,7 @@ const LONGEST_BLOCK: Duration = Duration::from_secs(5);
 /// A watch has stalled if etcd is ahead at this many checks in a row, and it has not moved. Checks are counted, and
 /// not seconds, since a supervisor that was frozen has given its watch no chance.
 const CHECKS_TO_STALL: u32 = 12;
-/// Of a member that does not tell its status, while its watch does not move.
+/// How long the recorder waits for a member that does not tell its status, while its watch does not move.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 pub struct Recorder<'a> {
@@ -78,14 +77,13 @@ impl Recorder<'_> {
         self.uploads.idle().await;
         let ((mut tail, journalled, ends), ()) = tokio::try_join!(self.find_the_end(), self.check_history())?;
         let mut ends = ends.into_iter();
-        while let Some(now) = self.leads_at().await?.filter(|_| !stop()) {
-            let obstacle =
-                self.progress.borrow().obstacle.clone().filter(|it| {
-                    it.generation == self.order.generation && journalled <= Some(it.after) && it.after < now
-                });
+        while let Some(etcds_revision) = self.leads_at().await?.filter(|_| !stop()) {
+            let obstacle = self.progress.borrow().obstacle.clone().filter(|it| {
+                it.generation == self.order.generation && journalled <= Some(it.after) && it.after < etcds_revision
+            });
             let is_clear = |end: i64| obstacle.as_ref().is_none_or(|it| it.after < end);
-            let in_reach = ends.find(|end| is_clear(*end) && now - end <= LONGEST_BACKLOG);
-            let from = in_reach.unwrap_or(now);
+            let in_reach = ends.find(|end| is_clear(*end) && etcds_revision - end <= LONGEST_BACKLOG);
+            let from = in_reach.unwrap_or(etcds_revision);
             let leaves_a_gap = in_reach.is_none() || journalled.is_some_and(|end| end < from);
             let why = obstacle.map_or_else(|| Some("it is too far behind".to_owned()), |it| it.untold);
             let new_gap = why.filter(|_| leaves_a_gap).inspect(|why| {
@@ -100,7 +98,7 @@ impl Recorder<'_> {
                 (progress.tail, progress.watch_problem) = (Some(Arc::new(tail.clone())), None);
             });
             let cursor = Cursor { revision: from.into(), waits_for_the_store: false.into() };
-            let error = match self.follow(&cursor, now, &stop).await {
+            let error = match self.follow(&cursor, etcds_revision, &stop).await {
                 Err(error) if is_an_obstacle(&error) => error,
                 other => return other,
             };
@@ -125,7 +123,7 @@ impl Recorder<'_> {
     }
 
     /// What follows the newest snapshot, the journal's last revision, and the revisions to go on from, best first.
-    async fn find_the_end(&self) -> Result<(Tail, Option<i64>, Vec<i64>)> {
+    async fn find_the_end(&self) -> Result<(JournalTail, Option<i64>, Vec<i64>)> {
         let (generation, catalog) = (self.order.generation, self.ledger.catalog().await?);
         let mut bases: Vec<i64> = catalog.of(generation).map(|snapshot| snapshot.name.position.revision).collect();
         bases.dedup();
@@ -144,7 +142,7 @@ impl Recorder<'_> {
         segments.retain(|segment| Some(segment.last) <= end);
         // Even what a snapshot has is worth filling in: it joins two spans, and stands in should that one be damaged.
         let later = bases.into_iter().rev().chain(highest).filter(|revision| Some(*revision) > end);
-        let mut tail = Tail::new(generation, newest, segments);
+        let mut tail = JournalTail::new(generation, newest, segments);
         tail.forget_up_to(newest);
         Ok((tail, end, end.into_iter().chain(later).collect()))
     }

@@ -5,20 +5,20 @@ use std::io;
 use std::path::Path;
 
 use anyhow::Result;
+use warden_core::model::Backup;
 
 use super::room::Room;
 use super::segment::{ENDED, JUST_ENDED, Segment, UNKNOWN};
 use crate::backup::blame_the_file;
-use crate::cluster::Backup;
 use crate::durable::{blocking, require_room};
 use crate::etcd::{Extension, Lease, compact_file};
-use crate::store::Ledger;
+use crate::ledger::Ledger;
 
-/// In seconds, for a lease that had ended before its TTL could be asked for.
+/// The TTL in seconds of a lease that had ended before its own could be asked for.
 pub const ENDED_TTL: i64 = 60;
-/// In seconds: the least for a lease of which nothing is known. Ending one early would delete its keys.
+/// The least TTL in seconds of a lease of which nothing is known. Ending one early would delete its keys.
 const LEAST_GUESS: i64 = 86_400;
-/// For a replay whose history is not needed.
+/// Lets a replay compact as far as it likes, where its history is not needed.
 pub const ANY_REVISION: i64 = i64::MAX;
 
 /// What the journal tells beside its revisions.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// What a member needs beside three copies of its database: its log, and the reserve that is always left free.
 const BESIDE_THE_COPIES: u64 = 384 << 20;
-/// That reserve, and a little more.
+/// The free space that a compaction needs beside its copy: the reserve of `durable`, and a little more.
 const BESIDE_A_COMPACTION: u64 = 160 << 20;
 /// A file that has grown by less since it was last compacted is not worth another compaction.
 const LEAST_GROWTH: u64 = 8 << 20;

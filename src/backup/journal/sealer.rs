@@ -3,13 +3,13 @@
 use anyhow::{Result, ensure};
 use prost::Message;
 use tokio::sync::mpsc;
+use warden_core::model::SegmentName;
 
 use super::Recorder;
 use super::auth::{Answers, Question};
 use super::draft::Draft;
 use super::leases::CensusTaker;
 use super::segment::{self, Segment};
-use crate::cluster::SegmentName;
 use crate::durable::blocking;
 
 /// A draft, and the question about auth that was asked as it was cut.

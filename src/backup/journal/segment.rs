@@ -6,18 +6,19 @@ use prost::Message;
 use prost::bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use warden_core::model::SegmentName;
+use warden_core::model::format::Versioned;
 
 use crate::backup::{damaged, header};
-use crate::cluster::SegmentName;
-use crate::cluster::format::Versioned;
 use crate::etcd::{Event, Lease};
 
-/// Before compression. The writer stays far below this.
+/// The largest size of a segment, before compression. The writer stays far below it.
 pub const LARGEST: u64 = 128 << 20;
 const LEVEL: i32 = 1;
-/// In place of a TTL: etcd said that the lease had ended.
+/// The TTL that is stored for a lease which etcd said had ended.
 pub const ENDED: i64 = -1;
-/// In place of a TTL: etcd was not heard. Only earlier releases stored this, and they did for an ended lease too.
+/// The TTL of a lease that etcd was not heard on, or that had ended. It is no longer written, but stored segments have
+/// it.
 pub const UNKNOWN: i64 = 0;
 /// The TTL that a census gives a lease that ended while it was taken.
 pub const JUST_ENDED: i64 = 1;
@@ -25,7 +26,7 @@ pub const JUST_ENDED: i64 = 1;
 #[derive(Serialize, Deserialize)]
 struct Header {
     name: SegmentName,
-    /// Of all that follows the header.
+    /// The SHA-256 of all that follows the header.
     sha256: String,
 }
 
@@ -36,7 +37,7 @@ impl Versioned for Header {}
 pub struct Segment {
     #[prost(message, repeated, tag = "1")]
     pub revisions: Vec<Revision>,
-    /// Those that its puts name. A TTL may be `ENDED` or `UNKNOWN`.
+    /// The leases that the segment's puts name. A TTL may be `ENDED` or `UNKNOWN`.
     #[prost(message, repeated, tag = "2")]
     pub leases: Vec<Lease>,
     #[prost(message, optional, tag = "3")]
@@ -53,7 +54,7 @@ pub struct Revision {
     /// When the leader's supervisor saw it, in milliseconds since 1970.
     #[prost(int64, tag = "2")]
     pub seen_at: i64,
-    /// It was written before that supervisor began to watch, so it is older than `seen_at` says.
+    /// The revision was written before the supervisor began to watch, so it is older than `seen_at` says.
     #[prost(bool, tag = "3")]
     pub late: bool,
     #[prost(message, repeated, tag = "4")]
@@ -105,8 +106,13 @@ mod tests {
     use super::*;
     use crate::backup::Damaged;
     use crate::backup::header::tests::{assert_a_newer_format_is_refused, assert_all_damage_is_found};
-    use crate::cluster::segment::tests::segment;
     use crate::etcd::KeyValue;
+    use warden_core::model::{Generation, Id};
+
+    fn segment(first: i64, last: i64) -> SegmentName {
+        let (generation, time) = (Generation { number: 1, id: Id(1) }, jiff::Timestamp::from_second(last).unwrap());
+        SegmentName { generation, last, first, time, size: 100, node: "node_a".to_owned() }
+    }
 
     fn packed(name: &mut SegmentName, numbers: &[i64]) -> Vec<u8> {
         let revision = |&number: &i64| {

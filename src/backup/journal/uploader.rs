@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use futures::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use warden_core::model::{Generation, JournalTail, SegmentName};
 
-use crate::cluster::{Generation, SegmentName, Tail};
-use crate::store::{Ledger, Precondition};
+use crate::ledger::Ledger;
 
-/// Of compressed segments in memory.
+/// The most bytes of compressed segments that wait in memory.
 const MOST_WAITING: u32 = 16 << 20;
 /// Full segments then go up at 30 MB/s though each takes 400 ms. Each upload holds a second copy of its segment.
 const AT_ONCE: usize = 6;
@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 #[derive(Clone, Default)]
 pub struct Progress {
     /// What the store has. None unless this node writes the journal.
-    pub tail: Option<Arc<Tail>>,
+    pub tail: Option<Arc<JournalTail>>,
     pub upload_problem: Option<String>,
     pub watch_problem: Option<String>,
     pub segments: u64,
@@ -101,14 +101,11 @@ async fn deliver(ledger: &Ledger, name: &SegmentName, bytes: &[u8], progress: &w
     let mut patience = Duration::from_secs(3 + (bytes.len() as u64 >> 20));
     let mut pause = Duration::from_millis(100);
     loop {
-        let failure =
-            match tokio::time::timeout(patience, ledger.store.put(&name.key(), bytes.to_vec(), Precondition::None))
-                .await
-            {
-                Ok(Ok(_)) => return,
-                Ok(Err(error)) => format!("{error:#}"),
-                Err(_) => format!("{} does not answer", ledger.store),
-            };
+        let failure = match tokio::time::timeout(patience, ledger.upload_segment(name, bytes.to_vec())).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => format!("{error:#}"),
+            Err(_) => format!("{} does not answer", ledger),
+        };
         progress.send_modify(|progress| {
             progress.failures += 1;
             // It names the first object that failed, and stays the same meanwhile.

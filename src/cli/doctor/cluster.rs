@@ -7,22 +7,22 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::join_all;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use warden_core::model::{Endpoint, EtcdVersion, Fleet, Node, Record, Scope};
+use warden_core::plan::{oldest_version, version_mismatch};
 
 use super::{Findings, Grade};
 use crate::cli::operator::Deployment;
-use crate::cluster::{Catalog, Endpoint, Record, Scope, Seat, Version};
 use crate::config::{Config, StoreConfig};
 use crate::discovery;
+use crate::eco;
 use crate::http::Peers;
-use crate::plan::{Fleet, versions};
-use crate::store::Precondition;
 use crate::supervisor::ask_members;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Place {
-    pub me: Seat,
+    pub me: Node,
     scope: Option<Scope>,
     fleet: Fleet,
 }
@@ -59,7 +59,7 @@ pub async fn store(findings: &mut Findings, deployment: &Deployment, place: Opti
     let (view, _) = findings.require("store", in_time(ledger.view()).await.context(remedy))?;
     let record = view.record.valid();
     let owner = || {
-        let Some(record) = record else { return Ok(format!("{} can be read, and has no cluster yet", ledger.store)) };
+        let Some(record) = record else { return Ok(format!("{} can be read, and has no cluster yet", ledger)) };
         let is_ours = place.is_none_or(|place| {
             place
                 .scope
@@ -69,21 +69,18 @@ pub async fn store(findings: &mut Findings, deployment: &Deployment, place: Opti
         ensure!(
             is_ours,
             "{} belongs to another deployment, {}; give each its own store or prefix",
-            ledger.store,
+            ledger,
             record.scope
         );
-        Ok(format!("{} holds generation {} of {}", ledger.store, record.generation_number(), record.scope))
+        Ok(format!("{} holds generation {} of {}", ledger, record.generation_number(), record.scope))
     };
     // Nothing is written to another deployment's store.
     let text = findings.require("store", owner())?;
     findings.add("store", Grade::Ok, text);
     findings.warn("certificates", deployment.client_certificate_problems().await);
-    let eco = async { anyhow::Ok(ledger.latest_of_eco(&ledger.with_ecos(Catalog::default()).await?).await) };
-    if let Some((snapshot, time)) = findings.require("store", in_time(eco).await.context(remedy))? {
+    if let Some((snapshot, time)) = findings.require("store", in_time(ledger.latest_of_eco()).await.context(remedy))? {
         let formed = record.and_then(|record| record.cluster.as_ref()).map(|cluster| cluster.formed);
-        let text = format!(
-            "ECO stored {snapshot} here at {time}; while it runs it deletes our backups, so retire it, or use another bucket"
-        );
+        let text = eco::still_running_warning(&snapshot, time);
         match formed {
             // A running ECO would crash on what the checks below write.
             None => {
@@ -95,12 +92,8 @@ pub async fn store(findings: &mut Findings, deployment: &Deployment, place: Opti
         }
     }
 
-    let key = format!("checks/{:016x}", fastrand::u64(..));
-    if findings
-        .require("store", in_time(ledger.store.put(&key, Vec::new(), Precondition::None)).await.context(remedy))
-        .is_some()
-    {
-        let refused = in_time(ledger.store.delete(&key)).await.err();
+    if findings.require("store", in_time(ledger.write_probe()).await.context(remedy)).is_some() {
+        let refused = in_time(ledger.delete_probe()).await.err();
         findings.warn("store", refused.map(|error| format!("no backup can expire; allow deletes: {error:#}")));
         let honoured = in_time(ledger.check_conditional_writes()).await;
         findings.conclude("conditional writes", honoured.map(|()| "the store honours them".to_owned()));
@@ -113,21 +106,21 @@ pub async fn peers(
     deployment: &Deployment,
     place: Option<&Place>,
     record: Option<&Record>,
-    own: Option<Version>,
+    own: Option<EtcdVersion>,
 ) {
     let fleet = place.map(|place| place.fleet.clone().without_retired(record)).unwrap_or_default();
     let listed = fleet.instances.iter().filter_map(|it| Some((&it.name, it.endpoint.as_ref()?)));
     let members =
-        record.iter().flat_map(|record| record.members()).map(|member| (&member.seat.name, &member.seat.endpoint));
+        record.iter().flat_map(|record| record.members()).map(|member| (&member.node.name, &member.node.endpoint));
     let mut others: BTreeMap<&String, &Endpoint> = members.chain(listed).collect();
     others.retain(|name, _| place.is_none_or(|place| place.me.name != **name));
     let Some(peers) = findings.require("peers", Peers::new()) else { return };
     let statuses = peers.statuses(others.clone().into_iter()).await;
-    let member = |name: &String| record?.members().iter().find(|it| it.seat.name == *name);
+    let member = |name: &String| record?.members().iter().find(|it| it.node.name == *name);
     let is_member = |name: &String| member(name).is_some();
     let check = async |(name, endpoint): (&&String, &&Endpoint)| {
         let (address, ports) = (endpoint.address.as_str(), endpoint.ports);
-        let is_unsupervised = member(name).is_some_and(|member| member.boot.is_none());
+        let is_unsupervised = member(name).is_some_and(|member| member.is_unsupervised());
         let lacks_status = !statuses.contains_key(*name) && !is_unsupervised;
         let mut closed = Vec::from_iter(lacks_status.then(|| ports.status.to_string()));
         for port in [ports.client, ports.peer].into_iter().filter(|_| is_member(name)) {
@@ -156,9 +149,9 @@ pub async fn peers(
 
     let (Ok(dialer), Some(record)) = (deployment.dialer(), record) else { return };
     let answers = ask_members(dialer, record.cluster.as_ref(), None).await;
-    answers.refusals.iter().for_each(|refusal| findings.add("peers", Grade::Failed, refusal));
+    answers.refusals.values().for_each(|refusal| findings.add("peers", Grade::Failed, refusal));
     if let Some(mismatch) =
-        own.zip(versions::oldest(answers.probes.values())).and_then(|(own, it)| versions::mismatch(own, it))
+        own.zip(oldest_version(answers.probes.values())).and_then(|(own, it)| version_mismatch(own, it))
     {
         findings.add("etcd", Grade::Failed, mismatch);
     }

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::net::TcpListener;
+use warden_core::model::{EtcdVersion, Node};
 
 use super::{Findings, Grade};
 use crate::cli::output::{size, time};
-use crate::cluster::{Seat, Version};
 use crate::config::{Config, DEFAULT_DATA_DIR};
 use crate::durable::blocking;
 use crate::etcd::{DataDir, Programs, database_in};
@@ -25,14 +25,14 @@ const SLOW_SYNC: Duration = Duration::from_millis(10);
 const SYNCS: usize = 200;
 const DISK_PATIENCE: Duration = Duration::from_secs(30);
 
-pub async fn etcd(findings: &mut Findings, config: &Config) -> Option<Version> {
+pub async fn etcd(findings: &mut Findings, config: &Config) -> Option<EtcdVersion> {
     let programs = findings.require("etcd", Programs::find(config.etcd.bin_dir.as_deref()).await)?;
     let accepted = programs.check_arguments(&config.etcd.extra_args).await;
     findings.conclude("etcd", accepted.map(|()| format!("etcd and etcdutl are {}", programs.version)));
     if config.has_plain_peers() {
         findings.require("etcd", programs.check_isolation().await);
     }
-    findings.warn("etcd", programs.version.hazards());
+    findings.warn("etcd", crate::etcd::hazards(programs.version));
     Some(programs.version)
 }
 
@@ -129,7 +129,7 @@ fn sync_time(folder: &Path) -> Result<Duration> {
     times.get(times.len().saturating_sub(1) * 99 / 100).copied().context("nothing was synced")
 }
 
-pub fn certificates(findings: &mut Findings, config: &Config, me: Option<&Seat>, etcd: Option<Version>) {
+pub fn certificates(findings: &mut Findings, config: &Config, me: Option<&Node>, etcd: Option<EtcdVersion>) {
     let keeper = Keeper::load(config, me.map(|me| me.endpoint.address.as_str()))
         .and_then(|keeper| etcd.map_or(Ok(()), |version| keeper.check_etcd(version)).map(|()| keeper));
     let Some(keeper) = findings.require("certificates", keeper) else { return };
@@ -145,7 +145,7 @@ pub fn certificates(findings: &mut Findings, config: &Config, me: Option<&Seat>,
     }
 }
 
-pub async fn ports(findings: &mut Findings, config: &Config, me: &Seat) {
+pub async fn ports(findings: &mut Findings, config: &Config, me: &Node) {
     let check = async {
         if !Peers::new()?.statuses([(&me.name, &me.endpoint)].into_iter()).await.is_empty() {
             return Ok("this node's supervisor runs on them".to_owned());

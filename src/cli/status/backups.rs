@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use warden_core::model::{Generation, StoreView, Verdict, lag_allowance, segment};
+use warden_core::operator::timeline::Moment;
 
 use crate::cli::operator::Deployment;
-use crate::cluster::{Generation, Verdict, segment};
-use crate::plan::timeline::Moment;
-use crate::plan::{self, StoreView};
 
 /// A write that has just been made gets this long to reach the store.
 const SECOND_LOOK_AFTER: Duration = Duration::from_secs(3);
@@ -21,7 +20,7 @@ pub struct Restorable {
     beyond_a_gap: Option<Timestamp>,
 }
 
-/// None: the generation has no snapshot.
+/// What the generation's backups can restore, unless it has no snapshot.
 pub async fn restorable(
     deployment: &Deployment,
     view: &StoreView,
@@ -40,7 +39,7 @@ fn age(time: Timestamp) -> f64 {
 }
 
 pub fn allowance(deployment: &Deployment) -> Duration {
-    plan::allowance(deployment.config.snapshot.journal_interval, deployment.config.snapshot.interval)
+    lag_allowance(deployment.config.snapshot.journal_interval, deployment.config.snapshot.interval)
 }
 
 /// The age of the oldest write that the store lacks, in seconds. `reported` is the supervisors' figure, and `reached` the

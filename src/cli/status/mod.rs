@@ -10,16 +10,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
+use warden_core::model::{
+    AlarmKind, Cluster, Endpoint, EtcdVersion, Id, MAX_VOTERS, Member, Origin, Phase, Probe, Record, Role, StoreView,
+    Verdict, Wait,
+};
 
 use super::ConfigFile;
 use super::operator::{Deployment, POLL, parse_duration};
 use super::output::{Progress, show, show_json, time};
 use super::snapshot::Listed;
-use crate::cluster::{Cluster, Endpoint, Id, Member, Origin, Phase, Record, Role, Verdict, Version};
-use crate::config::Provider;
 use crate::etcd::{DataDir, Dialer};
 use crate::http::{Peers, Status};
-use crate::plan::{self, AlarmKind, Probe, StoreView, Wait};
 use crate::supervisor::{Signals, ask_members, find_cluster};
 
 #[derive(clap::Args)]
@@ -52,7 +53,7 @@ struct Overview {
     leader: Option<String>,
     desired_size: Option<usize>,
     nodes: Vec<NodeOverview>,
-    /// None: the store cannot be read.
+    /// The number of snapshots, unless the store cannot be read.
     snapshots: Option<usize>,
     newest_snapshot: Option<Listed>,
     /// The newest revision that a recovery would bring back.
@@ -81,7 +82,7 @@ struct NodeOverview {
     address: Option<String>,
     zone: Option<String>,
     member_id: Option<Id>,
-    /// None: not a member.
+    /// The node's role, if it is a member.
     role: Option<&'static str>,
     /// Why a member is out of service, though it may answer.
     out_of_service: Option<&'static str>,
@@ -89,8 +90,8 @@ struct NodeOverview {
     revision: Option<i64>,
     database_size: Option<i64>,
     database_in_use: Option<i64>,
-    etcd_version: Option<Version>,
-    /// It is a member that no supervisor has taken over.
+    etcd_version: Option<EtcdVersion>,
+    /// The node is a member that no supervisor has taken over.
     unsupervised: bool,
     auxiliary: bool,
     /// Whether its supervisor answers. If not, `reason` is its last report.
@@ -144,7 +145,7 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
     // With the store down, a node's own copy of the record still says whom to ask.
     let local = DataDir::new(deployment.config.etcd.data_dir.clone()).state().ok().flatten().map(|state| state.record);
     let record = view.as_ref().ok().and_then(|view| view.record.valid()).or(local.as_ref());
-    let cluster = plan::cluster_to_observe(record, None, false);
+    let cluster = record.and_then(|record| record.cluster.as_ref());
 
     let mut nodes: BTreeMap<&String, Option<&Endpoint>> = BTreeMap::new();
     let reports = view.iter().flat_map(|view| &view.reports);
@@ -154,10 +155,13 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
             .map(|(name, _)| (name, None)),
     );
     let mut listed_size = None;
-    if let Provider::Static { members, .. } = &deployment.config.asg {
-        let (retired, listed): (Vec<_>, Vec<_>) = members
+    if deployment.config.asg.is_fixed_list() {
+        let (retired, listed): (Vec<_>, Vec<_>) = deployment
+            .config
+            .asg
+            .members()
             .iter()
-            .partition(|it| it.auxiliary && record.is_some_and(|record| plan::has_retired(record, &it.name)));
+            .partition(|it| it.auxiliary && record.is_some_and(|record| record.has_left(&it.name)));
         nodes.retain(|name, _| retired.iter().all(|member| member.name != **name));
         nodes.extend(listed.iter().map(|member| (&member.name, Some(&member.endpoint))));
         listed_size = Some(listed.len());
@@ -166,7 +170,7 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
         record
             .iter()
             .flat_map(|record| record.members())
-            .map(|member| (&member.seat.name, Some(&member.seat.endpoint))),
+            .map(|member| (&member.node.name, Some(&member.node.endpoint))),
     );
     let addressed = nodes.iter().filter_map(|(name, endpoint)| Some((*name, (*endpoint)?)));
     let seeds = &deployment.config.join.endpoints;
@@ -181,13 +185,13 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
 
     let leader = answers.quorum.as_ref().and_then(|list| answers.probes.get(&list.from)?.leader);
     let describe = |(name, endpoint): (&&String, &Option<&Endpoint>)| {
-        let member = cluster.and_then(|cluster| cluster.members.iter().find(|member| member.seat.name == **name));
+        let member = cluster.and_then(|cluster| cluster.members.iter().find(|member| member.node.name == **name));
         let probe: Option<&Probe> = member.and_then(|member| answers.probes.get(&member.id));
         let reported = || Some(view.as_ref().ok()?.reports.get(*name)?.reason.clone());
         NodeOverview {
             name: (*name).clone(),
             address: endpoint.map(|endpoint| endpoint.address.clone()),
-            zone: member.and_then(|member| member.seat.zone.clone()),
+            zone: member.and_then(|member| member.node.zone.clone()),
             member_id: member.map(|member| member.id),
             role: cluster.zip(member).map(|(cluster, member)| role(cluster, member, leader)),
             out_of_service: cluster.zip(member).and_then(|(cluster, member)| out_of_service(cluster, member.id)),
@@ -196,8 +200,8 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
             database_size: probe.map(|probe| probe.database_size),
             database_in_use: probe.map(|probe| probe.database_in_use),
             etcd_version: probe.and_then(|probe| probe.version),
-            unsupervised: member.is_some_and(|member| member.boot.is_none()),
-            auxiliary: member.is_some_and(|member| member.seat.auxiliary),
+            unsupervised: member.is_some_and(|member| member.is_unsupervised()),
+            auxiliary: member.is_some_and(|member| member.node.auxiliary),
             supervisor_answers: statuses.contains_key(*name),
             reason: statuses.get(*name).map(|status| status.reason.clone()).or_else(reported),
         }
@@ -213,7 +217,7 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
         joined.ok().zip(cluster).is_some_and(|((id, _), ours)| id != ours.id && ours.generation.number == 1);
     // Under `join`, the old members come on top of the desired ones.
     let old = nodes.iter().filter(|node| node.unsupervised && !seeds.is_empty()).count();
-    let wanted = (desired_size.unwrap_or(0) + old).min(plan::MAX_VOTERS);
+    let wanted = (desired_size.unwrap_or(0) + old).min(MAX_VOTERS);
     let judges = statuses.values().filter(|status| view.is_err() || !status.store_unreadable);
     let reported_lag = judges.filter_map(|status| status.backup_lag_seconds).reduce(f64::max);
     let reached = answers.probes.values().map(|probe| probe.revision).max();
@@ -274,7 +278,7 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
         leader: cluster
             .zip(leader)
             .and_then(|(cluster, leader)| cluster.member(leader))
-            .map(|member| member.seat.name.clone()),
+            .map(|member| member.node.name.clone()),
         desired_size,
         nodes,
         snapshots: catalog.map(|catalog| catalog.snapshots.len()),
@@ -285,7 +289,7 @@ async fn gather(deployment: &Deployment, dialer: &Dialer, peers: &Peers) -> Over
         origin: cluster.and_then(|cluster| cluster.origin.clone()),
         alarms,
         problems: [
-            answers.refusals,
+            answers.refusals.into_values().collect(),
             problems(&view, &statuses),
             unlisted.into_iter().chain(zone).chain(late).collect(),
             ending,

@@ -5,10 +5,10 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 use aws_sdk_autoscaling::config::http::HttpResponse;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use warden_core::model::{Hook, Lifecycle, Request};
 
 use crate::aws::explain;
 use crate::config::GroupConfig;
-use crate::plan::{Hook, Lifecycle, Request};
 
 /// The configured hooks that an instance may be waiting in. Any other hook is its owner's to complete.
 fn names(hook: Hook, config: &GroupConfig) -> impl Iterator<Item = &String> {

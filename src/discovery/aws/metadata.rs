@@ -5,9 +5,9 @@ use std::net::{IpAddr, TcpListener};
 use anyhow::{Context, Result, anyhow, ensure};
 use aws_config::imds::Client;
 use serde::Deserialize;
+use warden_core::model::{LocalState, Scope, check_name};
 
 use crate::aws::root_cause;
-use crate::cluster::{LocalState, Scope, check_name};
 
 /// The SDK's client speaks IMDSv2 only, and gives each call a second.
 pub fn client() -> Client {

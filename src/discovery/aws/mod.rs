@@ -14,21 +14,22 @@ use aws_sdk_autoscaling::types::AutoScalingInstanceDetails;
 use aws_sdk_ec2::error::ProvideErrorMetadata;
 use aws_sdk_ec2::types::InstanceStateName;
 use futures::future::join_all;
+use warden_core::model::{
+    Endpoint, Fact, Fate, Fleet, Hook, Instance, Lifecycle, Listing, LocalState, Node, Notices, Ports, Request, Scope,
+};
 
 use super::Discovery;
 use crate::aws::{explain, sdk_config};
-use crate::cluster::{Endpoint, LocalState, Ports, Scope, Seat};
 use crate::config::GroupConfig;
-use crate::plan::{Fact, Fate, Fleet, Hook, Instance, Lifecycle, Listing, Notices, Request};
 pub use metadata::check_metadata_enabled;
 use metadata::{Identity, split_location};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// As AWS advises.
+/// How often a spot instance asks whether it will be interrupted, as AWS advises.
 const SPOT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Group {
-    me: Seat,
+    me: Node,
     deployment: Option<String>,
     /// `account/region`.
     place: String,
@@ -62,7 +63,7 @@ impl Group {
         let sdk = sdk_config(Some(identity.region.clone()), CALL_TIMEOUT).await;
         let endpoint = Endpoint { address: identity.private_ip.to_string(), ports: Ports::default() };
         Ok(Group {
-            me: Seat { zone: identity.availability_zone, ..Seat::new(identity.instance_id, endpoint) },
+            me: Node { zone: identity.availability_zone, ..Node::new(identity.instance_id, endpoint) },
             deployment,
             place: format!("{}/{}", identity.account_id, identity.region),
             name: group.map(OnceLock::from).unwrap_or_default(),
@@ -75,7 +76,8 @@ impl Group {
         })
     }
 
-    /// Asked once: an instance that is detached later must still see its old group, to know that it has to leave.
+    /// The group's name. It is asked once: an instance that is detached must still see its old group, to know that it
+    /// has to leave.
     async fn name(&self) -> Result<&str> {
         if let Some(name) = self.name.get() {
             return Ok(name);
@@ -165,7 +167,7 @@ impl Group {
 
 #[async_trait]
 impl Discovery for Group {
-    fn me(&self) -> &Seat {
+    fn me(&self) -> &Node {
         &self.me
     }
 
@@ -175,7 +177,7 @@ impl Discovery for Group {
         Ok(Scope { name, location: Some(format!("{}/{group}", self.place)), moved_to: Vec::new() })
     }
 
-    async fn survey(&self, members: &[Seat]) -> Result<Fleet> {
+    async fn survey(&self, members: &[Node]) -> Result<Fleet> {
         let name = self.name().await?;
         let mut pages = self
             .autoscaling
@@ -197,7 +199,7 @@ impl Discovery for Group {
             .iter()
             .filter_map(|instance| Some((instance.instance_id()?, instance.availability_zone()?)));
         // A member that was added by hand has no zone, and no instance that we know of.
-        let members = members.iter().filter_map(|seat| Some((seat.name.as_str(), seat.zone.as_deref()?)));
+        let members = members.iter().filter_map(|node| Some((node.name.as_str(), node.zone.as_deref()?)));
         let sightings = self.sightings(listed.chain(members)).await?;
 
         let mut halted_in_hook = Vec::new();

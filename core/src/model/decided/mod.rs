@@ -1,0 +1,17 @@
+//! All that the planner can answer.
+
+mod action;
+mod decision;
+mod kind;
+mod outcome;
+mod request;
+mod task;
+mod wait;
+
+pub use action::{Action, Aside, Change, Launch};
+pub use decision::{Audit, Backlog, Decision, Journaling, Step};
+pub use kind::ActionKind;
+pub use outcome::{JournalEnd, Outcome};
+pub use request::{Request, RequestKind};
+pub use task::{Expiry, LastUpload, Relation, Task};
+pub use wait::Wait;

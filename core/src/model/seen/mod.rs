@@ -1,0 +1,13 @@
+//! All that the planner knows of the world.
+
+mod disk;
+mod etcd;
+mod fleet;
+mod observation;
+mod store;
+
+pub use disk::{Adoptable, Contents, Disk, Files, ForeignData};
+pub use etcd::{Alarm, AlarmKind, EtcdMember, Hashes, MemberList, Probe};
+pub use fleet::{Fate, Fleet, Hook, Instance, Lifecycle, Listing, Notices};
+pub use observation::{Fact, Observation};
+pub use store::{StoreView, Stored};

@@ -1,0 +1,34 @@
+//! Generations: how one ends, how the next is formed, and what is done without a usable record.
+//!
+//! This group depends on all the others, and none depends on it.
+
+pub mod adoption;
+pub mod ending;
+pub mod formation;
+mod origin;
+pub mod repair;
+pub mod restore;
+pub mod source;
+mod terms;
+
+use self::formation::Formation;
+use self::restore::Restores;
+use crate::model::{Action, Outcome};
+use crate::plan::shared::{Condition, Retries, Situation};
+
+#[derive(Debug, Default)]
+pub struct GenerationRules {
+    pub formation: Formation,
+    pub restores: Restores,
+}
+
+impl GenerationRules {
+    pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome, retries: &mut Retries) {
+        self.formation.note_outcome(outcome);
+        self.restores.note_outcome(action, outcome, retries);
+    }
+}
+
+pub fn conditions(situation: &Situation) -> Vec<Condition> {
+    [ending::conditions(situation), repair::conditions(situation)].concat()
+}

@@ -1,0 +1,70 @@
+//! Who is in a running cluster, and who leads it.
+//!
+//! Each join, promotion and removal is written to the record before etcd is asked, so that the record always covers
+//! the true voter set. This group depends on `node`, `backup` and `upkeep`.
+
+pub mod auxiliary;
+pub mod hooks;
+pub mod impostors;
+mod joins;
+pub mod leadership;
+pub mod loss;
+pub mod member_list;
+mod members;
+mod own_member;
+mod removals;
+
+use self::auxiliary::Auxiliary;
+use self::impostors::Impostors;
+use self::leadership::Leadership;
+use self::loss::Losses;
+use self::member_list::ListMerger;
+use self::members::Members;
+use crate::model::{Action, Cluster, MemberList, Outcome, Record};
+use crate::plan::backup::history::History;
+use crate::plan::shared::{Condition, Rule, Situation, Timers};
+use crate::plan::upkeep::consistency::Consistency;
+
+#[derive(Debug, Default)]
+pub struct MembershipRules {
+    pub auxiliary: Auxiliary,
+    pub impostors: Impostors,
+    pub leadership: Leadership,
+    pub losses: Losses,
+    pub member_list: ListMerger,
+}
+
+impl MembershipRules {
+    pub fn note_observation(&mut self, situation: &Situation) {
+        self.losses.note_observation(situation);
+        self.member_list.note_observation(situation);
+    }
+
+    pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome, timers: &Timers) {
+        self.auxiliary.note_outcome(action, outcome, timers.uptime());
+        self.leadership.note_outcome(action, outcome, timers.uptime());
+    }
+}
+
+pub fn conditions(situation: &Situation, consistency: &Consistency) -> Vec<Condition> {
+    [removals::conditions(situation), loss::conditions(situation), hooks::conditions(situation, consistency)].concat()
+}
+
+/// Removes the members that must go, and then sees to this node's own place. The record must agree with `list`.
+pub fn maintain(
+    situation: &Situation,
+    consistency: &Consistency,
+    history: &History,
+    record: &Record,
+    cluster: &Cluster,
+    list: &MemberList,
+) -> Rule {
+    let members = Members { situation, record, cluster, list };
+    members.finish_removals()?;
+    members.remove_the_dead()?;
+    members.drop_blocked_joiner()?;
+    let Some(me) = situation.own_member(cluster) else { return members.join(consistency) };
+    members.become_or_stay_a_voter(me)?;
+    consistency.report_split(situation)?;
+    members.report_health(history)
+}

@@ -1,0 +1,59 @@
+//! What this node says about itself. Other nodes take it as evidence, so a doubt is reported as one.
+
+use super::generation::{GenerationRules, adoption};
+use super::node::NodeRules;
+use crate::model::{Action, Disk, Files, Holding, OwnData, Report, Step, Wait};
+use crate::plan::shared::Situation;
+
+pub fn report(situation: &Situation, node: &NodeRules, generation: &GenerationRules, step: &Step) -> Report {
+    let seen = situation.seen;
+    let is_held_back = seen.running.is_none() && !matches!(step, Step::Act(Action::StartEtcd(_)));
+    let has_stopped_for_good = situation.data().is_some_and(|data| data.stopped_for_good.is_some());
+    let data = holding(situation);
+    let revision = match data {
+        Holding::Data { member, .. } => node.revision.of(member),
+        Holding::Nothing | Holding::Unknown => node.revision.of_any_member(),
+    };
+    Report {
+        name: seen.me.name.clone(),
+        boot: seen.boot,
+        deployment: situation.local_record.map(|record| record.deployment),
+        sequence: situation.local_record.map_or(0, |record| record.sequence),
+        data,
+        etcd_running: seen.running.is_some(),
+        serving: situation.is_serving(),
+        revision: revision.filter(|_| seen.quorum.is_none()),
+        progress: node.progress(),
+        rehearsal: generation.restores.rehearsal().cloned(),
+        user: situation.settings.user.clone(),
+        older_disk: node.older_disk.for_report(is_held_back),
+        log_end: seen.contents.filter(|_| has_stopped_for_good).map(|contents| contents.log_end),
+        reason: reason(situation, step),
+    }
+}
+
+fn holding(situation: &Situation) -> Holding {
+    let is_known_empty = |disk: &Disk| disk.state.is_some() || disk.files == Files::Missing;
+    match (situation.data(), &situation.seen.disk) {
+        (Some(data), _) if !data.provisional => {
+            let OwnData { generation, member, uploaded, uploaded_whole, .. } = *data;
+            Holding::Data { generation, member, uploaded, uploaded_whole }
+        }
+        _ if adoption::overlooked(situation).is_some() => Holding::Unknown,
+        (_, Ok(disk)) if is_known_empty(disk) && situation.missing_mount().is_none() => Holding::Nothing,
+        _ => Holding::Unknown,
+    }
+}
+
+/// The step as a sentence, with the error that its last attempt met.
+fn reason(situation: &Situation, step: &Step) -> String {
+    let attempted = match step {
+        Step::Act(action) => Some(action.kind()),
+        Step::Wait(Wait::Busy(task)) => Some(task.kind()),
+        Step::Wait(_) | Step::Exit(_) => None,
+    };
+    match attempted.and_then(|kind| situation.retries.last_error(kind)) {
+        Some(error) => format!("{step} (last attempt: {error})"),
+        None => step.to_string(),
+    }
+}

@@ -1,0 +1,75 @@
+//! The journal's segments. They are listed and deleted a page at a time: a journal has too many to be listed whole on every look.
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use warden_core::model::{Generation, JOURNAL_PREFIX, SegmentName};
+
+use super::Ledger;
+use crate::store::{Chunks, Precondition};
+
+const PAGE: usize = 1000;
+const DELETES_AT_ONCE: usize = 16;
+
+impl Ledger {
+    pub async fn upload_segment(&self, name: &SegmentName, bytes: Vec<u8>) -> Result<()> {
+        self.store.put(&name.key(), bytes, Precondition::None).await.map(drop)
+    }
+
+    pub async fn download_segment(&self, name: &SegmentName) -> Result<Option<Chunks>> {
+        self.store.download(&name.key()).await
+    }
+
+    /// The segments after this key, and the key to go on from if there may be more.
+    async fn page(&self, generation: Generation, after: &str) -> Result<(Vec<SegmentName>, Option<String>)> {
+        let mut keys = self.store.list_after(&SegmentName::folder(generation), after, PAGE).await?;
+        let segments = keys.iter().filter_map(|key| SegmentName::from_key(key)).collect();
+        Ok((segments, if keys.len() < PAGE { None } else { keys.pop() }))
+    }
+
+    /// The segments that hold revisions after this one, sorted. The listing may end early once they are `enough`.
+    pub async fn segments(
+        &self,
+        generation: Generation,
+        after: i64,
+        enough: impl Fn(&[SegmentName]) -> bool,
+    ) -> Result<Vec<SegmentName>> {
+        let (mut segments, mut next) = (Vec::new(), Some(SegmentName::key_after(generation, after)));
+        while let Some(after) = next.take().filter(|_| !enough(&segments)) {
+            let page;
+            (page, next) = self.page(generation, &after).await?;
+            segments.extend(page);
+            segments.sort();
+        }
+        Ok(segments)
+    }
+
+    pub async fn all_segments(&self, generation: Generation, after: i64) -> Result<Vec<SegmentName>> {
+        self.segments(generation, after, |_| false).await
+    }
+
+    pub(super) async fn has_segments(&self) -> Result<bool> {
+        Ok(self
+            .store
+            .list_after(JOURNAL_PREFIX, "", PAGE)
+            .await?
+            .iter()
+            .any(|key| SegmentName::from_key(key).is_some()))
+    }
+
+    /// Deletes the segments that hold nothing after `revision`.
+    pub(super) async fn trim_journal(&self, generation: Generation, revision: i64) -> Result<()> {
+        let (mut next, mut result) = (Some(String::new()), Ok(()));
+        while let Some(after) = next {
+            let mut page;
+            (page, next) = self.page(generation, &after).await?;
+            next = next.filter(|_| page.iter().all(|segment| segment.last <= revision));
+            page.retain(|segment| segment.last <= revision);
+            let deletes = stream::iter(page).map(|segment| async move { self.store.delete(&segment.key()).await });
+            let outcomes: Vec<Result<()>> = deletes.buffer_unordered(DELETES_AT_ONCE).collect().await;
+            // One object under a legal hold must not keep the rest, but a store that refuses all is left alone.
+            next = next.filter(|_| outcomes.is_empty() || outcomes.iter().any(Result::is_ok));
+            result = outcomes.into_iter().fold(result, Result::and);
+        }
+        result
+    }
+}
