@@ -1,0 +1,57 @@
+//! Which member holds a restore drill, and when.
+
+use crate::scenarios::cases::{a_leader, each_prevents, prepared};
+use crate::scenarios::prelude::*;
+
+/// A drill is due every hour. Of the followers `a` and `c`, the draw falls on `a`.
+fn drilling(scenario: Scenario) -> Scenario {
+    prepared(scenario, |it| it.is_healthy().settings.verify_interval = Duration::from_secs(3600))
+}
+
+#[test]
+fn a_drill_is_held_every_interval_and_ten_minutes_after_one_that_failed() {
+    let mut scenario = drilling(three_voters());
+    assert_eq!(scenario.seconds_until_it_would(ActionKind::Drill), Some(3600));
+    for (verdict, seconds) in [(Verdict::Matched, 3600), (Verdict::Failed, 600)] {
+        scenario.does_exactly(Action::Begin(Task::Drill(GENERATION))).drill_has_ended(verdict);
+        assert_eq!(
+            scenario.after_seconds(1).has_snapshot(100).seconds_until_it_would(ActionKind::Drill),
+            Some(seconds - 1)
+        );
+    }
+}
+
+#[test]
+fn only_an_idle_follower_of_a_calm_cluster_holds_a_drill() {
+    let start = || prepared(drilling(three_voters()), |it| _ = it.after_seconds(3600));
+    each_prevents(
+        start,
+        |it| it.would(ActionKind::Drill),
+        &[
+            |it| it.settings.verify_interval = Duration::ZERO,
+            |it| it.leader = A,
+            |it| _ = it.silent(&[B, C]),
+            |it| _ = it.still_learning(C),
+            |it| _ = it.restore_is_pending(),
+            |it| it.cluster().defragmenting = Some(C),
+            |it| _ = it.recorded_as_dismissed(A),
+            |it| it.seen.task = Some(Task::Gate),
+            |it| _ = it.fails_to(ActionKind::Drill).fails_to(ActionKind::Drill),
+        ],
+    );
+}
+
+#[test]
+fn a_follower_that_has_not_held_the_drill_is_passed_over_after_half_an_hour() {
+    let mut scenario = drilling(three_voters());
+    assert_eq!(scenario.after_seconds(3600).seconds_until(|it| !it.would(ActionKind::Drill)), Some(1800));
+    scenario.silent(&[C]).begins(ActionKind::Drill);
+}
+
+#[test]
+fn a_leader_without_a_supervised_follower_holds_the_drill_itself() {
+    drilling(voters(&[A])).after_seconds(3600).begins(ActionKind::Drill);
+    let mut scenario = drilling(a_leader());
+    [B, C].into_iter().for_each(|id| scenario.member(id).supervisor = Supervisor::None);
+    scenario.after_seconds(3600).begins(ActionKind::Drill);
+}
