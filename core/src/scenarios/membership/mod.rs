@@ -1,0 +1,53 @@
+//! Scenarios for who is in a running cluster, and the verbs that several of them need.
+
+mod impostors;
+mod joins;
+mod loss;
+mod member_list;
+mod own_member;
+mod removals;
+
+use super::node::{Twist, new_learner};
+use super::prelude::*;
+
+fn change_of(id: Id) -> Wait {
+    Wait::OtherChange { of: id.to_string() }
+}
+
+fn degraded(healthy: usize, desired: usize) -> Wait {
+    Wait::Degraded { healthy, desired }
+}
+
+/// `a` is a learner whose etcd runs and has caught up.
+fn running_learner() -> Scenario {
+    let mut scenario = new_learner();
+    scenario.does(ActionKind::StartEtcd).answers(A);
+    scenario
+}
+
+impl Scenario {
+    /// The record gives the member this role, and etcd has not applied the change yet.
+    fn is_given_role(&mut self, id: Id, role: Role) -> &mut Self {
+        self.member(id).role = role;
+        let entry = listed(self.member(id));
+        self.with(|it| *it.etcds_entry(id) = entry)
+    }
+
+    fn etcds_entry(&mut self, id: Id) -> &mut EtcdMember {
+        self.members.iter_mut().find(|member| member.id == id).expect("etcd lacks this member")
+    }
+
+    /// etcd has applied this member's removal.
+    fn etcd_drops(&mut self, id: Id) -> &mut Self {
+        self.members.retain(|member| member.id != id);
+        self.silent(&[id])
+    }
+
+    fn has_no_supervisor(&mut self, id: Id) -> &mut Self {
+        self.with(|it| it.member(id).supervisor = Supervisor::None)
+    }
+
+    fn is_on_its_way_out(&mut self, id: Id) -> &mut Self {
+        self.with(|it| it.instance(id).listing = Listing::Excluded)
+    }
+}
