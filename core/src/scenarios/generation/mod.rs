@@ -1,0 +1,16 @@
+//! How a generation ends, how the next is formed, and what is done without a usable record.
+
+mod verbs;
+
+mod adoption;
+mod commands;
+mod eco;
+mod ending;
+mod formation;
+mod origin;
+mod record;
+mod repair;
+mod restore;
+mod source;
+mod survivors;
+mod terms;
