@@ -202,6 +202,8 @@ impl Log {
         let first = files.iter().rposition(|(_, index)| *index <= applied_index).unwrap_or(0);
         let (mut end, mut state, mut last_file) = (LogEnd::default(), State::default(), None);
         let (mut writes, mut known_to, mut is_damaged) = (Vec::new(), applied_index, false);
+        // The first entry of each term, which tells the term of every entry that has been read.
+        let mut term_starts: Vec<LogEnd> = Vec::new();
         for (path, _) in files.into_iter().skip(first) {
             let mut records = Records::open(&path)?;
             while let Some(record) = records.next()? {
@@ -209,7 +211,13 @@ impl Log {
                     STATE => state = State::decode(record.data)?,
                     SNAPSHOT => {
                         let SnapshotMark { index, term } = SnapshotMark::decode(record.data)?;
-                        end = end.max(LogEnd { term, index });
+                        // A member's own snapshot ends at an entry of its log. A leader's does not, and replaces the log.
+                        let logged = term_starts.iter().rfind(|start| start.index <= index);
+                        if index > end.index || term > end.term || logged.is_some_and(|start| start.term != term) {
+                            (end, known_to) = (LogEnd { term, index }, applied_index);
+                            writes.clear();
+                            term_starts.clear();
+                        }
                     }
                     ENTRY => {
                         let entry = Entry::decode(record.data)?;
@@ -220,6 +228,10 @@ impl Log {
                             known_to = entry.index.max(applied_index);
                         }
                         end = LogEnd { term: entry.term, index: entry.index };
+                        term_starts.truncate(term_starts.partition_point(|start| start.index < end.index));
+                        if term_starts.last().is_none_or(|start| start.term != end.term) {
+                            term_starts.push(end);
+                        }
                     }
                     _ => {}
                 }
@@ -326,6 +338,16 @@ mod tests {
         assert_eq!(read(&file_of(&[put(1, 1), mark.clone()]), 1), (3, 50, None));
         assert_eq!(read(&file_of(&[put(1, 1), mark.clone(), put(3, 51)]), 1), (3, 51, None));
         assert_eq!(read(&file_of(&[put(1, 1), mark, put(3, 51)]), 50), (3, 51, Some(vec![51])));
+    }
+
+    #[test]
+    fn a_leaders_snapshot_replaces_the_entries_that_it_overlaps() {
+        let mark = |term, index| (SNAPSHOT, SnapshotMark { index, term }.encode_to_vec());
+        let log_with = |mark| file_of(&[put(1, 1), empty(3, 2), empty(3, 3), put(3, 4), mark]);
+        assert_eq!(read(&log_with(mark(4, 3)), 1), (4, 3, None));
+        assert_eq!(read(&log_with(mark(4, 3)), 3), (4, 3, Some(vec![])));
+        assert_eq!(read(&log_with(mark(2, 3)), 3), (2, 3, Some(vec![])));
+        assert_eq!(read(&log_with(mark(3, 3)), 3), (3, 4, Some(vec![4])), "the member's own snapshot");
     }
 
     #[test]
