@@ -200,7 +200,7 @@ impl Log {
         let files = files(data_dir)?;
         // From the file with the applied entry, so that the last entry is among them in any case.
         let first = files.iter().rposition(|(_, index)| *index <= applied_index).unwrap_or(0);
-        let (mut end, mut state, mut last_file) = (LogEnd::default(), State::default(), None);
+        let (mut end, mut state, mut last_file) = (LogEnd::default(), State::default(), None::<(PathBuf, Records)>);
         let (mut writes, mut known_to, mut is_damaged) = (Vec::new(), applied_index, false);
         // The first entry of each term, which tells the term of every entry that has been read.
         let mut term_starts: Vec<LogEnd> = Vec::new();
@@ -208,6 +208,8 @@ impl Log {
             let mut records = Records::open(&path)?;
             while let Some(record) = records.next()? {
                 match record.kind {
+                    // A file begins with the checksum that the one before it ended with, unless that has lost records.
+                    CHECKSUM => is_damaged |= last_file.as_ref().is_some_and(|(_, it)| it.checksum != record.checksum),
                     STATE => state = State::decode(record.data)?,
                     SNAPSHOT => {
                         let SnapshotMark { index, term } = SnapshotMark::decode(record.data)?;
