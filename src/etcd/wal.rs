@@ -286,6 +286,11 @@ pub fn commit_to_the_end(copy: &Path) -> Result<()> {
 }
 
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
+mod reference;
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -2,6 +2,12 @@
 
 mod append;
 mod backwards;
+#[cfg(test)]
+pub mod reference;
+#[cfg(test)]
+pub mod seeded;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
