@@ -44,7 +44,7 @@ pub(super) struct Ids {
 /// `raftpb.Entry`.
 #[derive(Message)]
 struct Entry {
-    /// 0 for a request, and otherwise a change of membership.
+    /// The entry's type: 0 for a request, and any other for a change of membership.
     #[prost(int32, tag = "1")]
     kind: i32,
     #[prost(uint64, tag = "2")]
@@ -98,14 +98,15 @@ impl Entry {
 struct Records {
     input: BufReader<File>,
     size: u64,
-    /// Where the next one begins, and the checksum of all before it.
+    /// Where the next record begins.
     offset: u64,
+    /// The checksum of all records before `offset`.
     checksum: u32,
-    /// The next one was written whole and has changed since, so sound ones may follow it.
+    /// Whether the next record was written whole and has changed since, so that sound records may follow it.
     is_damaged: bool,
 }
 
-/// etcd's own test for a write that a crash has cut short: a sector of it is still empty.
+/// etcd's own test for a write that a crash has cut short: a sector of the record is still empty.
 fn is_torn(offset: u64, bytes: &[u8]) -> bool {
     const SECTOR: usize = 512;
     let (first, rest) = bytes.split_at(bytes.len().min(SECTOR - (offset % SECTOR as u64) as usize));
@@ -130,7 +131,7 @@ impl Records {
             return Ok(None);
         }
         self.input.read_exact(&mut frame)?;
-        // The length has seven bytes, and the eighth tells the padding.
+        // The frame's first seven bytes hold the record's length, and the eighth tells its padding.
         let length = u64::from_le_bytes(frame) & (u64::MAX >> 8);
         let padded = length + u64::from(frame[7] & 7);
         if length == 0 || padded > left - 8 {
@@ -159,7 +160,7 @@ fn frame(kind: i64, checksum_before: u32, data: Vec<u8>) -> Vec<u8> {
     [&length.to_le_bytes()[..], &record, &vec![0; padding]].concat()
 }
 
-/// The files, oldest first, each with the index of the entry that it begins with.
+/// The log's files, oldest first, each with the index of the entry that it begins with.
 fn files(data_dir: &Path) -> Result<Vec<(PathBuf, u64)>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(data_dir.join("member/wal"))? {
@@ -187,18 +188,18 @@ pub(super) fn read_ids(data_dir: &Path) -> Result<Ids> {
 struct Log {
     end: LogEnd,
     state: State,
-    /// The entries after the applied one that may make a revision. None: the log lacks some of those.
+    /// The indexes of the unapplied entries that may make a revision, or `None` if the log lacks some entries.
     unapplied_writes: Option<Vec<u64>>,
-    /// It has a damaged record, and may have gone on behind that.
+    /// Whether a record is damaged or lost, so that the log may have held more than was read.
     is_damaged: bool,
-    /// Where the next record would go.
+    /// The newest file and its reader, which has stopped where the next record would go.
     last_file: (PathBuf, Records),
 }
 
 impl Log {
     fn read(data_dir: &Path, applied_index: u64) -> Result<Log> {
         let files = files(data_dir)?;
-        // From the file with the applied entry, so that the last entry is among them in any case.
+        // Reading begins at the file with the applied entry, so the log's last entry is read in any case.
         let first = files.iter().rposition(|(_, index)| *index <= applied_index).unwrap_or(0);
         let (mut end, mut state, mut last_file) = (LogEnd::default(), State::default(), None::<(PathBuf, Records)>);
         let (mut writes, mut known_to, mut is_damaged) = (Vec::new(), applied_index, false);
@@ -213,7 +214,7 @@ impl Log {
                     STATE => state = State::decode(record.data)?,
                     SNAPSHOT => {
                         let SnapshotMark { index, term } = SnapshotMark::decode(record.data)?;
-                        // A member's own snapshot ends at an entry of its log. A leader's does not, and replaces the log.
+                        // A member's own snapshot ends at an entry of its log. A leader's replaces the whole log.
                         let logged = term_starts.iter().rfind(|start| start.index <= index);
                         if index > end.index || term > end.term || logged.is_some_and(|start| start.term != term) {
                             (end, known_to) = (LogEnd { term, index }, applied_index);
@@ -266,8 +267,9 @@ pub fn read_contents(data_dir: &Path) -> Result<Contents> {
     })
 }
 
-/// Marks every whole entry as committed. Only for a private copy: on a member it would break raft's promises.
-/// Of a damaged log it marks those before the damage, and then fails.
+/// Marks every whole entry as committed. Use this only on a private copy: on a member it would break raft's promises.
+/// If the log is damaged, the entries that could be read are marked, and the call then fails. A log in which no
+/// uncommitted entry could be read is left as it is, damaged or not.
 pub fn commit_to_the_end(copy: &Path) -> Result<()> {
     let log = Log::read(copy, DatabaseFacts::read(&database_in(copy))?.applied_index)?;
     if !log.has_tail() {
@@ -277,7 +279,7 @@ pub fn commit_to_the_end(copy: &Path) -> Result<()> {
     let state = State { commit: log.end.index, term: log.state.term.max(log.end.term), ..log.state };
     let (path, Records { offset, checksum, size, .. }) = log.last_file;
     let (file, frame) = (File::options().write(true).open(path)?, frame(STATE, checksum, state.encode_to_vec()));
-    // What is left of a torn record must not follow ours.
+    // What is left of a torn record must not follow the new record.
     file.set_len(offset)?;
     file.set_len(size)?;
     file.write_all_at(&frame, offset)?;

@@ -17,14 +17,16 @@ const META_PAGE: u16 = 4;
 const META_PAGES: u64 = 2;
 const IS_BUCKET: u32 = 1;
 const NO_FREE_LIST: u64 = u64::MAX;
-/// bbolt panics when it rebalances under a branch with fewer.
+/// The fewest elements that a split leaves in a node. bbolt panics when it rebalances under a branch with fewer.
 const FEWEST: usize = 2;
+/// Pages are held back until they make up this many bytes.
 const WRITE_AT: usize = 1 << 20;
 
 pub struct Writer {
     pub tree: Tree,
     /// Pages that follow `written`, and are not in the file yet.
     unwritten: Vec<u8>,
+    /// The number of pages in the file.
     written: u64,
 }
 
@@ -51,7 +53,7 @@ fn encode_node(
     out.extend(if is_leaf { LEAF } else { BRANCH }.to_le_bytes());
     out.extend(u16::try_from(elements.len())?.to_le_bytes());
     out.extend(u32(pages - 1)?);
-    // From each element to its key.
+    // The distance from each element to its key, in bytes.
     let mut distance = elements.len() * ELEMENT;
     for Element { key, value, flags, child } in elements {
         if is_leaf {
@@ -94,7 +96,7 @@ impl Appender {
         self.edge.resize_with(self.edge.len().max(level + 1), Vec::new);
         let open = &mut self.edge[level];
         open.push(element);
-        // What is left must have its fewest too, so a node is written once the next one has them.
+        // The last node of a level needs `FEWEST` elements too, so a node is written only once the next has that many.
         let full = open.len().saturating_sub(FEWEST);
         if full < FEWEST || size_of(&open[..=full]) as u64 <= writer.tree.meta.page_size {
             return Ok(());
@@ -104,7 +106,7 @@ impl Appender {
         self.push(writer, level + 1, entry)
     }
 
-    /// Returns the top page.
+    /// Writes the nodes that are still open, and returns the number of the tree's top page.
     pub fn finish(mut self, writer: &mut Writer) -> Result<u64> {
         let mut level = 0;
         loop {
@@ -127,12 +129,12 @@ impl Writer {
         Writer { written: tree.meta.pages, unwritten: Vec::new(), tree }
     }
 
-    /// Begins a copy of `tree` in an empty file. It ends with `commit_copy`.
+    /// Begins a copy of `tree` in an empty file. `commit_copy` ends the copy.
     pub fn copy_of(tree: &Tree, file: File) -> Writer {
         Writer::new(Tree { file, meta: Meta { pages: META_PAGES, ..tree.meta } })
     }
 
-    /// Returns the entry for its parent.
+    /// Adds a node at the end of the file, and returns the entry that its parent needs for it.
     fn write_node(&mut self, is_leaf: bool, elements: &[Element]) -> Result<Element> {
         let page_size = self.tree.meta.page_size as usize;
         let (start, pages) = (self.unwritten.len(), size_of(elements).div_ceil(page_size));
@@ -141,7 +143,7 @@ impl Writer {
         if self.unwritten.len() >= WRITE_AT {
             self.flush()?;
         }
-        // A copy, or each branch would keep alive all that its children's keys came with.
+        // The key is copied, or each branch would keep alive the buffers that its children's keys are slices of.
         let key = elements.first().map(|first| Bytes::copy_from_slice(&first.key)).unwrap_or_default();
         Ok(Element { key, child: number, ..Element::default() })
     }
@@ -179,7 +181,8 @@ impl Writer {
         if !has_changed {
             return Ok(None);
         }
-        // Were every such page added at the end, the file could double, and outgrow a disk of the documented size.
+        // A node that still fits is written in place. Were every changed node added at the end, the file could double,
+        // and outgrow a disk of the documented size.
         let Some(number) = number.filter(|_| size_of(&node.elements) <= node.room) else {
             return Ok(Some(self.write_node(node.is_leaf, &node.elements)?.child));
         };
@@ -197,13 +200,13 @@ impl Writer {
         Ok(())
     }
 
-    /// Puts these in the place of the buckets of the same names. The file ends with its last page afterwards.
+    /// Puts `buckets` in the place of the file's buckets of the same names, and cuts the file after its last page.
     pub fn commit(mut self, buckets: Vec<(&[u8], Appender)>) -> Result<()> {
         let pages = self.finish_all(buckets)?;
         self.commit_pages(pages)
     }
 
-    /// The same, for buckets that are given by their top pages.
+    /// Does what `commit` does, for buckets that are given by their top pages.
     pub fn commit_pages(self, buckets: Vec<(&[u8], u64)>) -> Result<()> {
         let entries = self.tree.buckets()?;
         self.write_root(entries, buckets)
@@ -213,7 +216,7 @@ impl Writer {
         buckets.into_iter().map(|(name, bucket)| Ok((name, bucket.finish(self)?))).collect()
     }
 
-    /// Ends a copy of `tree`, which has these buckets in the place of those of the same names.
+    /// Ends a copy of `tree`, with `buckets` in the place of the original's buckets of the same names.
     pub fn commit_copy(mut self, tree: &Tree, buckets: Vec<(&[u8], Appender)>) -> Result<()> {
         let (entries, mut buckets) = (tree.buckets()?, Vec::from_iter(buckets));
         let names: Vec<Bytes> = entries.iter().map(|entry| entry.key.clone()).collect();
@@ -246,7 +249,8 @@ impl Writer {
 
         let Tree { file, meta } = &self.tree;
         file.set_len(self.written * meta.page_size)?;
-        // Both, so that no reader falls back to the state before. bbolt keeps an even transaction on page 0.
+        // Both meta pages are written, so that no reader falls back to the state before the commit.
+        // bbolt keeps an even transaction on page 0.
         let even = (meta.transaction | 1).checked_add(1).context("it has an impossible transaction id")?;
         for number in [0, 1] {
             let mut bytes = meta.bytes;

@@ -21,7 +21,7 @@ const MAGIC: u32 = 0xED0C_DAED;
 const PAGE_HEADER: usize = 16;
 const ELEMENT: usize = 16;
 const BUCKET_HEADER: usize = 16;
-/// Without its checksum.
+/// The size of a meta page's fields, without their checksum.
 const META: usize = 56;
 const BRANCH: u16 = 1;
 const LEAF: u16 = 2;
@@ -31,18 +31,18 @@ const LARGEST_NODE: u64 = 512 << 20;
 #[derive(Clone, Default)]
 pub struct Element {
     pub key: Bytes,
-    /// In a leaf.
+    /// The entry's value in a leaf, and empty in a branch.
     pub value: Bytes,
-    /// In a leaf: whether the value is a bucket.
+    /// The flags of a leaf's entry, which tell whether its value is a bucket.
     flags: u32,
-    /// In a branch: the page whose first key this is.
+    /// The page that a branch's entry points to. The entry's key is that page's first.
     child: u64,
 }
 
 #[derive(Clone)]
 pub struct Node {
     is_leaf: bool,
-    /// The bytes that its pages have.
+    /// The size of the node's page and overflow pages together, in bytes.
     room: usize,
     elements: Vec<Element>,
 }
@@ -149,7 +149,7 @@ impl Tree {
         Node::parse(&page.into())
     }
 
-    /// The nodes from the top down to the leaf that would hold `key`; without one, to the last leaf.
+    /// The nodes from the top down to the leaf that would hold `key`; without a key, to the last leaf.
     fn path(&self, top: Node, key: Option<&[u8]>) -> Result<Vec<Node>> {
         let mut path = vec![top];
         while let Some(branch) = path.last().filter(|node| !node.is_leaf) {
@@ -180,7 +180,7 @@ impl Tree {
         Ok(entries)
     }
 
-    /// A bucket's top node. That of a small one lies inside its entry.
+    /// A bucket's top node. A small bucket is inline: its only node lies inside its entry in the root.
     pub fn bucket(&self, name: &[u8]) -> Result<Option<Node>> {
         let Some(entry) = self.get(self.node(self.meta.root)?, name)? else { return Ok(None) };
         match u64_at(&entry, 0)? {

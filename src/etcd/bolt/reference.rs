@@ -1,5 +1,5 @@
-//! A second writer of bbolt's format, and a checker of what `Tx.Check` in bbolt demands. As the tests' oracle, they share
-//! no code and no constant with the reader and the appender.
+//! A second writer of bbolt's format, and a checker of what `Tx.Check` in bbolt demands. As the tests' oracle, they
+//! share no code and no constant with the reader and the appender.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-/// Runs `case` with each of the first `count` seeds, or with those in `FILE_SEEDS=FROM..TO`. A case that panics or hangs
-/// fails the test, which names the seed.
+/// Runs `case` with each of the first `count` seeds, or with those in `FILE_SEEDS=FROM..TO`. A case that panics or
+/// hangs fails the test, which names the seed.
 pub fn for_seeds(count: u64, case: fn(&mut Rng)) {
     let seeds = std::env::var("FILE_SEEDS").map_or(0..count, |range| {
         let (from, to) = range.split_once("..").expect("FILE_SEEDS is FROM..TO");
