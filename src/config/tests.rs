@@ -248,6 +248,24 @@ fn anchors_and_merge_keys_mean_what_they_stand_for() {
     assert!(refusal(&format!("{SMALLEST}name: *missing")).contains("unknown anchor"));
 }
 
+/// YAML parsers disagree on these, and a file that runs today must mean the same after an upgrade.
+#[test]
+fn values_are_read_as_they_are_typed() {
+    let with = |written: &str| format!("{SMALLEST}{ISSUED}etcd:\n  init-acl:\n    rootPassword: {written}\n");
+    for typed in ["012", "1e3", "0x1F", "1_000", "no", "true"] {
+        for tag in ["", "!!str ", "!!int ", "!!bool ", "!mine "] {
+            let acl = parse(&with(&format!("{tag}{typed}"))).etcd.init_acl.unwrap();
+            assert_eq!(acl.passwords().map(|(_, password)| password.reveal()).collect::<Vec<_>>(), [typed], "{tag}");
+        }
+    }
+    // As an anchor's name, this would leave root without a password.
+    assert!(refusal(&with("&p@ss")).contains("line 6"));
+    let etcd = |written: &str| parse(&format!("{SMALLEST}etcd: {written}"));
+    for written in ["{\n\tdata-dir: /a\n}", "{data-dir: '/a'}#comment", "{'<<': {data-dir: /a}}"] {
+        assert_eq!(etcd(written), etcd("{data-dir: /a}"), "{written}");
+    }
+}
+
 #[test]
 fn a_file_that_expands_or_nests_without_bound_is_refused() {
     let doubling = (1..60).map(|n| format!("  - &a{n} {{<<: [*a{}, *a{}]}}\n", n - 1, n - 1));

@@ -1,4 +1,7 @@
 //! What YAML's anchors allow: merge keys, and files that expand far beyond their size.
+//!
+//! serde_yaml merges only in its `Value`, which has no lines and turns a password 1e3 into 1000.0. Its own limit counts
+//! aliases, not what they stand for.
 
 use std::cell::Cell;
 use std::{fmt, marker::PhantomData};
