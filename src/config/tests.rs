@@ -275,7 +275,9 @@ fn a_file_that_expands_or_nests_without_bound_is_refused() {
         "root,".repeat(60_000),
         "{roles: *r},".repeat(40_000)
     );
-    for text in [doubling, wide, "asg: &a {<<: *a}".to_owned()] {
+    let after_a_tag = format!("upkeep: {{corruption-checks: !!bool yes}}\n{wide}");
+    let tagged = format!("join: [&a !!int {}, {}]", "x".repeat(100_000), "*a,".repeat(30));
+    for text in [doubling, wide, after_a_tag, tagged, "asg: &a {<<: *a}".to_owned()] {
         assert!(refusal(&text).contains("expands too far"), "{text:.80}");
     }
     assert!(refusal(&"[".repeat(1 << 20)).contains("more than 100 brackets"));

@@ -12,6 +12,8 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, VariantAccess};
 
 pub const MERGE_KEY: &str = "<<";
+/// How serde_yaml's message begins for a value that does not fit its tag, such as `!!bool yes`. It quotes the value.
+pub const WRONG_TAG: &str = "invalid value: ";
 /// With every alias written out. A value counts as its length, and one more.
 const LARGEST_EXPANSION: usize = 2 << 20;
 /// The parser's time grows with the square of the depth.
@@ -123,7 +125,11 @@ impl<'de> DeserializeSeed<'de> for Counter<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
+        // A value with a wrong tag is accepted later, as text, so the count must go on after it.
+        deserializer.deserialize_any(self).or_else(|error| {
+            let message = error.to_string();
+            if message.contains(WRONG_TAG) { self.add(message.len()) } else { Err(error) }
+        })
     }
 }
 
