@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use warden_core::model::Window;
 
 use super::scalar::{Bytes, Command, Host, Port, Secret, Value};
-use super::yaml::{MERGE_KEY, check_size, section};
+use super::yaml::{MERGE_KEY, WRONG_TAG, check_size, section};
 
 section!(Wrapped { eco: Option<File> });
 
@@ -154,6 +154,10 @@ fn explain(error: serde_yaml::Error, text: &str) -> anyhow::Error {
     match (unknown, error.location()) {
         _ if message.contains("PRIVATE KEY") => {
             anyhow!("this holds a private key; keep that in a file of its own, and give its path")
+        }
+        // The value may be a password. For `!!null`, the line is that of its section.
+        (_, Some(location)) if message.contains(WRONG_TAG) => {
+            anyhow!("line {}: a value here or below does not fit its tag (!!name); remove the tag", location.line())
         }
         (_, Some(location)) if let Some(message) = without_passwords(&message, unknown) => {
             anyhow!("line {}: {message}", location.line())

@@ -210,9 +210,15 @@ fn security_settings_that_cannot_work_are_refused() {
 #[test]
 fn no_message_or_listing_shows_a_password() {
     let with = |acl: &str| format!("{SMALLEST}{ISSUED}etcd:\n  init-acl: {acl}");
-    for acl in
-        ["s3cret", "{rootPassword: a,s3cret}", "{users: ['ann:s3cret']}", "{users: s3cret}", "{rootPassword: *s3cret}"]
-    {
+    for acl in [
+        "s3cret",
+        "{rootPassword: a,s3cret}",
+        "{users: ['ann:s3cret']}",
+        "{users: s3cret}",
+        "{rootPassword: *s3cret}",
+        "{rootPassword: !!null s3cret}",
+        "{users: !!int s3cret}",
+    ] {
         let message = refusal(&with(acl));
         assert!(message.contains("line 5") && !message.contains("s3cret"), "{acl}: {message}");
     }
