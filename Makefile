@@ -72,7 +72,10 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
-	"$$(scripts/setup test-tools)/shellcheck" scripts/* .ci/run tests/package/* systemd/packaging/install systemd/packaging/debian/p*
+	shellcheck=$$(scripts/setup test-tools)/shellcheck
+	linters=$$(scripts/setup linters)
+	"$$shellcheck" scripts/* .ci/run tests/package/* systemd/packaging/install systemd/packaging/debian/p*
+	"$$linters/cargo-deny" --locked --workspace check bans licenses sources
 
 # Random faults on real processes. SEED repeats a run's faults.
 soak:
