@@ -75,6 +75,7 @@ lint:
 	shellcheck=$$(scripts/setup test-tools)/shellcheck
 	linters=$$(scripts/setup linters)
 	"$$shellcheck" scripts/* .ci/run tests/package/* systemd/packaging/install systemd/packaging/debian/p*
+	"$$linters/actionlint" -shellcheck "$$shellcheck" .github/workflows/*.yml
 	"$$linters/cargo-deny" --locked --workspace check bans licenses sources
 
 # Random faults on real processes. SEED repeats a run's faults.

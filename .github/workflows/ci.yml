@@ -1,0 +1,103 @@
+name: CI
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 150
+    env:
+      WARDEN_CACHE: /home/runner/.cache/etcd-warden
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      # A runner promises 14 GB, which the builds and tools could fill.
+      - name: Free disk space
+        run: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet
+      - name: Install Rust
+        run: rustup toolchain install
+      - uses: actions/cache/restore@v5
+        id: cache
+        with:
+          path: ${{ env.WARDEN_CACHE }}
+          key: test-${{ hashFiles('**/Cargo.toml', 'Cargo.lock', 'rust-toolchain.toml', 'scripts/setup') }}
+      # Without root, the tests of partitions, mounts and packages are skipped.
+      # scripts/setup fetches micromamba, and fetches etcd if the runner's Go cannot build it.
+      - name: Lint and test
+        run: >-
+          sudo env PATH="$PATH" RUSTUP_HOME="$HOME/.rustup" CARGO_HOME="$WARDEN_CACHE/cargo"
+          WARDEN_CACHE="$WARDEN_CACHE" .ci/run
+      # Only main saves a cache: every branch can read that one, and a repository has room for few.
+      - name: Prepare the cache
+        id: prepare
+        if: github.ref == 'refs/heads/main' && steps.cache.outputs.cache-hit != 'true'
+        run: |
+          sudo rm -rf "$WARDEN_CACHE"/{tools/mamba,cargo/registry/src}
+          sudo chown -R "$USER" "$WARDEN_CACHE"
+      - uses: actions/cache/save@v5
+        if: steps.prepare.outcome == 'success'
+        with:
+          path: ${{ env.WARDEN_CACHE }}
+          key: ${{ steps.cache.outputs.cache-primary-key }}
+
+  # No cache here, so that a release is built from its sources alone.
+  package:
+    if: github.ref_type == 'tag'
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Install Rust
+        run: rustup toolchain install
+      - name: Check that the tag names the version in Cargo.toml
+        run: |
+          version=$(cargo pkgid --package etcd-warden)
+          version=${version##*[#@]}
+          [[ $GITHUB_REF_NAME == "v$version" ]] || { echo "::error::The tag must be v$version."; exit 1; }
+      - run: make package
+      - uses: actions/upload-artifact@v6
+        with:
+          name: ${{ matrix.runner }}
+          path: dist
+          retention-days: 7
+
+  # The one job that may write. It runs none of the repository's code.
+  release:
+    needs: [test, package]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v7
+      - name: Attach the packages to the release
+        env:
+          GH_REPO: ${{ github.repository }}
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          # GitHub turns the tilde in a pre-release's file name into a dot.
+          cat ./*/SHA256SUMS | tr '~' . >SHA256SUMS
+          gh release view "$GITHUB_REF_NAME" >/dev/null ||
+            gh release create "$GITHUB_REF_NAME" --draft --verify-tag --title "$GITHUB_REF_NAME" --notes "See CHANGELOG.md."
+          gh release upload "$GITHUB_REF_NAME" --clobber ./*/*.deb ./*/*.tar.gz SHA256SUMS
