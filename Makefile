@@ -77,6 +77,7 @@ lint:
 	"$$shellcheck" scripts/* .ci/run tests/package/* systemd/packaging/install systemd/packaging/debian/p*
 	"$$linters/actionlint" -shellcheck "$$shellcheck" .github/workflows/*.yml
 	"$$linters/cargo-deny" --locked --workspace check bans licenses sources
+	"$$linters/cargo-deny" --locked --manifest-path core/Cargo.toml check --config .cargo/deny-core.toml bans
 
 # Random faults on real processes. SEED repeats a run's faults.
 soak:
