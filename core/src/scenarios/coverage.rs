@@ -11,7 +11,6 @@ fn labels(source: &str) -> Vec<&str> {
 }
 
 #[test]
-#[ignore = "not yet"]
 fn every_action_and_every_reason_to_wait_has_a_scenario() {
     let this_program = std::env::current_exe().unwrap();
     let scenarios =

@@ -4,20 +4,17 @@
 //! three_voters().store_down().etcd_crashes(3).begins(ActionKind::CheckData);
 //! ```
 //!
-//! `scenario` holds the world, `given` changes it, and `expect` checks a step and carries it out. The other files
-//! mirror the groups in `plan`.
+//! `scenario` holds the world, `given` changes it, and `expect` checks a step and carries it out. `cases` varies a
+//! situation. The folders mirror the groups in `plan`.
 
 mod cases;
 mod expect;
 mod given;
 mod scenario;
 
-mod auxiliary;
 mod backup;
 mod coverage;
 mod generation;
-mod hooks;
-mod leadership;
 mod membership;
 mod node;
 mod upkeep;

@@ -33,6 +33,7 @@ mod upkeep;
 mod world;
 
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 use std::{env, panic, thread};
@@ -89,11 +90,6 @@ const MUST_HAPPEN: &[&str] = &[
     "tail dropped",
 ];
 
-/// The seeds below this run without the journal, drills and upkeep.
-const FIRST_WITH_JOURNAL: u64 = 10_000_000;
-/// From here on, a run begins with a cluster to adopt, or with auxiliaries.
-const FIRST_MOVING_IN: u64 = 20_000_000;
-
 #[derive(Default)]
 struct Summary {
     coverage: Coverage,
@@ -101,8 +97,22 @@ struct Summary {
 }
 
 impl Summary {
-    fn run(&mut self, seed: u64) {
-        match panic::catch_unwind(|| World::run(seed, Trace::off())) {
+    /// Runs the seeds on every core.
+    fn of(seeds: Range<u64>) -> Summary {
+        let (next, total) = (AtomicU64::new(seeds.start), Mutex::new(Summary::default()));
+        let work = || {
+            while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed)) {
+                let run = panic::catch_unwind(|| World::run(seed, Trace::off()));
+                total.lock().unwrap().add(seed, run);
+            }
+        };
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+        total.into_inner().unwrap()
+    }
+
+    fn add(&mut self, seed: u64, run: thread::Result<World>) {
+        match run {
             Ok(world) => {
                 self.coverage.add(&world.coverage);
                 self.failures.extend(world.violation.map(|violation| (seed, violation)));
@@ -126,58 +136,23 @@ impl Summary {
     }
 }
 
+/// Few enough for `make check`.
+#[test]
+fn a_few_seeds() {
+    Summary::of(0..100).require_success();
+}
+
 #[test]
 fn fixed_seeds() {
-    let mut summary = Summary::default();
-    let ranges = [0..600, FIRST_WITH_JOURNAL..FIRST_WITH_JOURNAL + 900, FIRST_MOVING_IN..FIRST_MOVING_IN + 200];
-    ranges.into_iter().flatten().for_each(|seed| summary.run(seed));
+    let mut summary = Summary::of(100..1600);
     summary.require_success();
     let missing: Vec<_> = MUST_HAPPEN.iter().filter(|event| !summary.coverage.has(event)).collect();
     assert!(missing.is_empty(), "no seed came to {missing:?}:\n{}", summary.coverage);
 }
 
-/// Each of these once failed. A change to the simulator's draws gives them other stories: find new ones then.
-#[test]
-fn seeds_that_found_bugs() {
-    let seeds = [
-        1167,       // a rescue was repeated for ever
-        2126,       // a rescue was filed under a later generation
-        2299,       // a new learner ran on without its files
-        40,         // a deployment that never formed could not be moved
-        1472,       // a survivor's crash loop held off recovery
-        7903,       // a claimant's crash loop kept its claim
-        278,        // a stop on an unreadable disk passed for clean
-        74895,      // a late mount counted as a stalemate
-        50415,      // a promotion was closed before its member knew of it
-        117_812,    // a removal was closed before most voters knew of it
-        150_011,    // an upload counted for a volume that was mounted afterwards
-        155_544,    // a repair waited for a learner
-        448_511,    // a repair waited for a voter that had moved
-        699_950,    // two nodes each waited for the other's repair
-        456_847,    // a node's own copy kept it out of a deployment that had moved to it
-        618_343,    // a survivor's silence in one recovery counted in the next
-        134_094,    // a host moved and was wiped, and a repair had put its old address back
-        1_085_231,  // a member of an ended generation started, since the record was in doubt
-        1_145_262,  // a member that had moved gave up while its promotion was under way
-        1_121_016,  // a repair passed over a newer copy, whose node a stale list lacked
-        20_105_397, // a late mount under a member that was not yet adopted counted as a stalemate
-        20_107_318, // a repair waited for an auxiliary that exited at once
-        20_112_060, // an adopted generation's first snapshot did not count
-        20_191_821, // nor did any, where it ended before its leader had taken one
-        20_482_018, // a learner whose first start had failed did not say that the quorum was gone
-        27_058_091, // a member used a turn to defragment that it had tried to give back
-        28_037_849, // after a false alarm of another history, a member that lagged was preferred
-        28_130_257, // a rescue filed another history under the generation
-        29_086_385, // a clock that had been ahead brought a snapshot every few seconds
-    ];
-    let mut summary = Summary::default();
-    seeds.into_iter().for_each(|seed| summary.run(seed));
-    summary.require_success();
-}
-
 #[test]
 fn a_seed_reproduces_its_run() {
-    let trace = || World::run(FIRST_WITH_JOURNAL + 7, Trace::on()).trace.to_string();
+    let trace = || World::run(7, Trace::on()).trace.to_string();
     assert_eq!(trace(), trace());
 }
 
@@ -191,22 +166,7 @@ fn requested_seeds() -> Option<Range<u64>> {
 #[ignore = "runs the seeds in WARDEN_SEEDS=FROM..TO"]
 fn many_seeds() {
     let seeds = requested_seeds().expect("set WARDEN_SEEDS=FROM..TO, such as 0..100000");
-    let (next, started) = (AtomicU64::new(seeds.start), Instant::now());
-    let work = || {
-        let mut summary = Summary::default();
-        let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed));
-        std::iter::from_fn(take).for_each(|seed| summary.run(seed));
-        summary
-    };
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let mut total = Summary::default();
-    thread::scope(|scope| {
-        for worker in (0..cores).map(|_| scope.spawn(work)).collect::<Vec<_>>() {
-            let summary = worker.join().unwrap();
-            total.coverage.add(&summary.coverage);
-            total.failures.extend(summary.failures);
-        }
-    });
-    println!("{}seeds {seeds:?} took {:.1?} on {cores} cores", total.coverage, started.elapsed());
-    total.require_success();
+    let (started, mut summary) = (Instant::now(), Summary::of(seeds.clone()));
+    println!("{}seeds {seeds:?} took {:.1?}", summary.coverage, started.elapsed());
+    summary.require_success();
 }

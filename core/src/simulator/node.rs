@@ -92,8 +92,7 @@ impl World {
     fn boot(&mut self, h: usize) {
         note!(self, "n{h}: starts");
         self.hosts[h].etcd = None;
-        let (_, boot) = (self.new_id(), self.new_id());
-        let seen = Observation::blank(self.hosts[h].node(), boot, self.time(0));
+        let seen = Observation::blank(self.hosts[h].node(), self.new_id(), self.time(0));
         self.last_event_at = self.now;
         self.hosts[h].supervisor = Some(Box::new(Supervisor {
             planner: Planner::default(),

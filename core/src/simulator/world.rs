@@ -90,7 +90,8 @@ impl World {
     fn new(seed: u64, trace: Trace) -> World {
         let mut rng = Rng::with_seed(seed);
         let size = [1, 3, 3, 3, 3, 5][rng.usize(..6)];
-        let journal = seed >= super::FIRST_WITH_JOURNAL;
+        // Without the journal, a run has no drills or upkeep either.
+        let journal = rng.u8(..5) > 0;
         let settings = Settings {
             unhealthy_member_ttl: Duration::from_secs(rng.u64(10..40)),
             snapshot_interval: Duration::from_secs(rng.u64(10..40)),
@@ -140,7 +141,7 @@ impl World {
         };
         note!(world, "size {size}, aws: {}, {:?}", world.cloud.aws, world.settings);
         (0..size).for_each(|_| world.launch());
-        if seed >= super::FIRST_MOVING_IN {
+        if world.chance(300) {
             world.move_in();
         }
         world

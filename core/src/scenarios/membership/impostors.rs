@@ -44,7 +44,7 @@ fn the_revision_of_a_corrupt_member_or_another_generation_accuses_nobody() {
     let generation = Generation { id: Id(0x12), ..GENERATION };
     let data = Holding::Data { generation, member: C, uploaded: false, uploaded_whole: false };
     beside_unsupervised().reports(C, |it| (it.data, it.revision) = (data, Some(101))).waits(degraded(2, 3));
-    reported(&mut beside_unsupervised()).is_marked_corrupt(C).waits(degraded(2, 3));
+    reported(&mut beside_unsupervised()).recorded_as_corrupt(C).waits(degraded(2, 3));
 }
 
 #[test]

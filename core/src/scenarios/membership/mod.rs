@@ -1,7 +1,10 @@
 //! Scenarios for who is in a running cluster, and the verbs that several of them need.
 
+mod auxiliary;
+mod hooks;
 mod impostors;
 mod joins;
+mod leadership;
 mod loss;
 mod member_list;
 mod own_member;

@@ -42,7 +42,7 @@ fn a_supervisor_that_was_frozen_counts_only_twenty_seconds_of_that_as_silence() 
 #[test]
 fn any_node_removes_a_member_that_is_lost_corrupt_or_dismissed_without_a_supervisor() {
     three_voters().lost(&[C]).records("removing c (c): it is lost").asks(B, Change::Remove(C));
-    three_voters().is_marked_corrupt(C).records("removing c (c): its data is corrupt");
+    three_voters().recorded_as_corrupt(C).records("removing c (c): its data is corrupt");
 
     let mut scenario = three_voters();
     scenario.record().dismissed.insert("c".to_owned());
@@ -84,7 +84,7 @@ fn a_leader_hands_over_to_a_healthy_regular_voter_that_stays() {
         (|it| it.is_on_its_way_out(B), C),
         (|it| it.with(|it| it.record().dismissed.extend(["b".to_owned()])), C),
         (|it| it.with(|it| it.member(B).node.auxiliary = true), C),
-        (|it| it.is_marked_corrupt(B), C),
+        (|it| it.recorded_as_corrupt(B), C),
     ];
     for (twist, heir) in twists {
         let mut scenario = leading_with(Role::Voter);
@@ -96,7 +96,7 @@ fn a_leader_hands_over_to_a_healthy_regular_voter_that_stays() {
 #[test]
 fn of_two_last_members_that_are_being_removed_the_corrupt_one_goes_and_the_other_uploads() {
     let mut scenario = voters(&[A, B]);
-    scenario.leading().is_marked_corrupt(B).is_given_role(A, Role::Removing).is_given_role(B, Role::Removing);
+    scenario.leading().recorded_as_corrupt(B).is_given_role(A, Role::Removing).is_given_role(B, Role::Removing);
     scenario.after_seconds(2).asks(A, Change::Remove(B)).records("b (b) was removed");
     scenario.stops_for_good("the last member").does(ActionKind::StopEtcd).does(ActionKind::LastUpload);
 }

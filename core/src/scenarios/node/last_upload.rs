@@ -62,9 +62,9 @@ fn data_that_is_too_damaged_to_upload_is_kept() {
 
 #[test]
 fn corrupt_data_is_kept_and_never_uploaded() {
-    last_survivor().is_marked_corrupt(A).records("a (a) is lost").does_exactly(Action::SetAside(Aside::Keep));
+    last_survivor().recorded_as_corrupt(A).records("a (a) is lost").does_exactly(Action::SetAside(Aside::Keep));
     let mut scenario = three_voters();
-    scenario.is_marked_corrupt(A).lost(&[A]).does(ActionKind::StopEtcd).stops_for_good("no longer a member");
+    scenario.recorded_as_corrupt(A).lost(&[A]).does(ActionKind::StopEtcd).stops_for_good("no longer a member");
     scenario.does_exactly(Action::SetAside(Aside::Keep));
 }
 

@@ -52,11 +52,6 @@ impl Scenario {
         self.with(|it| it.disk.files = files)
     }
 
-    /// The record says that this member's data disagrees with the majority's.
-    pub fn is_marked_corrupt(&mut self, id: Id) -> &mut Self {
-        self.with(|it| it.cluster().corrupt.extend([id]))
-    }
-
     /// The record names the next generation, whose members are `b` and `c`.
     fn is_left_behind(&mut self) -> &mut Self {
         self.record().sequence += 1;

@@ -59,7 +59,7 @@ fn a_stop_that_could_not_upload_does_not_pass_for_clean() {
 
 #[test]
 fn data_that_is_corrupt_provisional_stored_or_gone_is_not_uploaded() {
-    last_to_stop().is_marked_corrupt(A).exits_cleanly();
+    last_to_stop().recorded_as_corrupt(A).exits_cleanly();
     last_to_stop().with(|it| it.data().provisional = true).exits_cleanly();
     last_to_stop().with(|it| it.data().uploaded = true).exits_cleanly();
     last_to_stop().files_are(Files::Missing).exits_cleanly();

@@ -70,7 +70,7 @@ fn no_last_snapshot_is_taken_that_could_be_restored_in_place_of_better_data() {
     let twists: [Twist; 4] = [
         Scenario::is_left_behind,
         Scenario::is_taken_over,
-        |it| it.is_marked_corrupt(A),
+        |it| it.recorded_as_corrupt(A),
         |it| it.with(|it| it.store.record = Stored::Garbled),
     ];
     for twist in twists {

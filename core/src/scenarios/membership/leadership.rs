@@ -1,7 +1,7 @@
 //! When the leadership is moved to a regular member, or to a supervised one.
 
-use super::cases::{each_prevents, prepared};
-use super::prelude::*;
+use crate::scenarios::cases::{each_prevents, prepared};
+use crate::scenarios::prelude::*;
 
 fn a_leading_auxiliary() -> Scenario {
     prepared(three_voters(), |it| (it.leader, it.seen.me.auxiliary, it.member(A).node.auxiliary) = (A, true, true))

@@ -1,7 +1,7 @@
 //! What a node asks of the Auto Scaling group.
 
-use super::cases::{a_leader, each_prevents, prepared};
-use super::prelude::*;
+use crate::scenarios::cases::{a_leader, each_prevents, prepared};
+use crate::scenarios::prelude::*;
 
 fn in_hook(hook: Hook, scenario: Scenario) -> Scenario {
     prepared(scenario, |it| it.seen.notices.hook = Some(hook))

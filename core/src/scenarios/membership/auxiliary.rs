@@ -1,7 +1,7 @@
 //! When an auxiliary retires, and when it exits.
 
-use super::cases::{each_prevents, prepared};
-use super::prelude::*;
+use crate::scenarios::cases::{each_prevents, prepared};
+use crate::scenarios::prelude::*;
 
 /// `a` is an auxiliary beside three regular voters.
 fn an_auxiliary() -> Scenario {
