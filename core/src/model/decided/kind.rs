@@ -37,6 +37,23 @@ pub enum ActionKind {
 }
 
 impl ActionKind {
+    pub fn needs_the_store(self) -> bool {
+        use ActionKind::*;
+        matches!(
+            self,
+            Swap | CopyRecord
+                | Snapshot
+                | LastUpload
+                | CheckHistory
+                | ProbeStore
+                | Build
+                | Rehearse
+                | Verify
+                | Drill
+                | Expire
+        )
+    }
+
     /// The name that users see, as a step in `/status` and in the metrics.
     pub fn label(self) -> &'static str {
         match self {

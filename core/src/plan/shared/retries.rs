@@ -46,9 +46,12 @@ impl Retries {
         if timers.true_for(&Condition::EtcdUp) >= STABLE_AFTER {
             self.etcd = None;
         }
-        // An outage of the store says nothing about our data, and the last upload gets attempts of its own.
-        if seen.store.is_err() && !seen.stopping || seen.stopping != self.was_stopping {
+        if seen.stopping != self.was_stopping {
+            // The last upload gets attempts of its own.
             self.actions.clear();
+        } else if seen.store.is_err() && !seen.stopping {
+            // What failed for want of the store says nothing about our data.
+            self.actions.retain(|kind, _| !kind.needs_the_store());
         }
         (self.uptime, self.was_stopping) = (seen.uptime, seen.stopping);
     }

@@ -100,3 +100,10 @@ fn only_a_member_without_peers_may_change_its_peer_scheme() {
     turns_tls_off(&mut three_voters()).waits(Wait::PeerScheme { plain: false });
     turns_tls_off(&mut voters(&[A])).does(ActionKind::StartEtcd);
 }
+
+#[test]
+fn etcd_is_started_again_though_the_store_is_down_and_its_data_cannot_be_checked() {
+    let mut scenario = three_voters();
+    scenario.store_down().etcd_crashes(3).fails_to(ActionKind::CheckData).fails_to(ActionKind::CheckData);
+    scenario.after_seconds(2).fails_to(ActionKind::CheckData).does(ActionKind::StartEtcd);
+}

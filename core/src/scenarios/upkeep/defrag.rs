@@ -101,6 +101,7 @@ fn after_two_failures_in_a_row_a_member_rests_for_six_hours() {
     let mut scenario = bloated();
     scenario.records("leaves service").after_seconds(10);
     scenario.fails_to(ActionKind::Defragment).fails_to(ActionKind::Defragment).records("back in service");
+    scenario.store_down().waits_saying("waiting for the store").store_up();
     scenario.after_seconds(6 * 3600 - 1).is_healthy().after_seconds(1).records("leaves service");
 }
 
