@@ -95,6 +95,7 @@ impl NodeRules {
     pub fn look_after_data(&self, situation: &Situation, history: &History) -> Rule {
         let disk = match &situation.seen.disk {
             Ok(disk) => disk,
+            Err(_) if stop::record_has_given_up(situation, history) => return act(Action::StopEtcd),
             Err(error) => return wait(Wait::Disk(error.clone())),
         };
         self.stops.stop_if_barred(situation, history, disk)?;

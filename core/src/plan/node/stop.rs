@@ -71,3 +71,11 @@ pub fn may_run(situation: &Situation, record: &Record) -> bool {
         && situation.data().is_some_and(|data| !data.provisional)
         && record.cluster.as_ref().is_some_and(|cluster| situation.own_member(cluster).is_some())
 }
+
+/// Whether the record alone shows that our running etcd must stop. This needs no disk.
+pub fn record_has_given_up(situation: &Situation, history: &History) -> bool {
+    let cluster = situation.trusted().and_then(|record| record.cluster.as_ref());
+    cluster.zip(history.running_data(situation)).is_some_and(|(cluster, data)| {
+        cluster.generation.number > data.generation.number || cluster.lost.contains(&data.member)
+    })
+}

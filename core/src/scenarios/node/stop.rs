@@ -98,3 +98,13 @@ fn a_new_learner_may_lack_its_files_only_until_it_answers() {
     scenario.does(ActionKind::StartEtcd).files_are(Files::Missing).waits(Wait::CatchingUp);
     scenario.answers(A).does(ActionKind::Snapshot).does(ActionKind::StopEtcd);
 }
+
+#[test]
+fn a_member_that_the_record_has_given_up_is_stopped_even_while_its_disk_cannot_be_read() {
+    let twists: [Twist; 2] = [|it| it.with(|it| it.cluster().lost.extend([A])), |it| it.is_left_behind()];
+    for twist in twists {
+        let mut scenario = three_voters();
+        scenario.is_healthy().with(|it| it.disk_fails = true).waits_saying("I/O error");
+        twist(&mut scenario).does(ActionKind::StopEtcd).waits_saying("I/O error");
+    }
+}
