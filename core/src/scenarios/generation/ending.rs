@@ -195,3 +195,12 @@ fn another_history_ends_a_generation_only_if_a_majority_serves_it() {
 fn a_member_that_agrees_with_the_store_does_not_call_off_a_recovery_from_another_history() {
     three_voters().was_ended_by(Cause::OtherHistory).is_healthy();
 }
+
+#[test]
+fn a_lost_quorum_does_not_hide_that_the_disks_had_gone_back_before_it() {
+    for cause in [Cause::OtherHistory, Cause::OlderDisks] {
+        let mut scenario = three_voters();
+        scenario.settings.manual_recovery = true;
+        ends(scenario.was_ended_by(cause).lost(&[B, C]).olga_recovers_without(&[]), cause);
+    }
+}
