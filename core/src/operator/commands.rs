@@ -122,9 +122,10 @@ impl Operator {
         let mut cluster = cluster(record)?.clone();
         let mut texts = Vec::new();
         for name in command.gone {
+            // Members that were added by hand can share a name.
             let member = cluster
-                .members
-                .iter()
+                .not_lost()
+                .chain(&cluster.members)
                 .find(|member| member.node.name == *name)
                 .ok_or_else(|| no_such_member(&cluster, name))?;
             if command.answering.contains(&member.id) {

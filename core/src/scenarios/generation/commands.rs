@@ -104,3 +104,11 @@ fn a_deployment_is_taken_over_only_once_its_old_members_can_have_no_quorum() {
     refuses(&mut scenario, "c, d can still make a quorum", |olga, it| olga.recover(it, &take_over(&one)));
     assert_eq!(scenario.olga_runs(|olga, it| olga.recover(it, &take_over(&two))).record().scope, scope);
 }
+
+#[test]
+fn of_two_members_with_one_name_each_can_be_declared_gone() {
+    let mut scenario = voters(&[A, B, C, D, E]);
+    scenario.member(C).node.name = "b".to_owned();
+    assert_eq!(scenario.olga_recovers_without(&[B]).cluster().lost, [B].into());
+    assert_eq!(scenario.olga_recovers_without(&[B]).cluster().lost, [B, C].into());
+}
