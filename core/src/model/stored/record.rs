@@ -428,6 +428,14 @@ impl Cluster {
         self.not_lost().filter(|member| member.is_unsupervised() && member.role == Role::Voter)
     }
 
+    /// Whether, as far as the record says, the member could serve and back up as the leader.
+    pub fn is_fit_to_lead(&self, member: &Member) -> bool {
+        member.is_supervised()
+            && !self.is_lost(member)
+            && !self.corrupt.contains(&member.id)
+            && self.defragmenting != Some(member.id)
+    }
+
     pub fn set_role(&mut self, id: Id, role: Role) {
         self.members.iter_mut().filter(|member| member.id == id).for_each(|member| member.role = role);
     }

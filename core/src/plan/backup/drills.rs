@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::history::History;
-use crate::model::{Action, Cluster, Id, Record, Role, StoreView, Task, Verdict};
+use crate::model::{Action, Cluster, Id, Member, Record, Role, StoreView, Task, Verdict};
 use crate::plan::shared::{PASS, Rule, Situation, act};
 
 /// A failed drill brings a snapshot forward, and the next one tells soon whether that has helped.
@@ -47,9 +47,12 @@ pub fn hold_when_due(
 
 /// The member whose turn it is: a follower, to spare the leader. Only a leader that is alone holds the drill itself.
 fn driller(situation: &Situation, cluster: &Cluster, draw: u64) -> Option<Id> {
-    let supervised = cluster.not_lost().filter(|member| member.is_supervised()).map(|member| member.id);
+    // A sound backup would differ from a corrupt member, and fail its drill.
+    let is_fit = |member: &&Member| member.is_supervised() && !cluster.corrupt.contains(&member.id);
+    let supervised = cluster.not_lost().filter(is_fit).map(|member| member.id);
     let followers: Vec<Id> =
         supervised.filter(|id| situation.is_healthy(*id) && Some(*id) != situation.leader()).collect();
     let turn = draw.checked_rem(followers.len() as u64);
-    turn.and_then(|turn| followers.get(turn as usize).copied()).or(situation.leader())
+    turn.and_then(|turn| followers.get(turn as usize).copied())
+        .or(situation.leader().filter(|id| !cluster.corrupt.contains(id)))
 }

@@ -65,7 +65,11 @@ impl Snapshots {
 
     /// Only the leader takes snapshots. It gives way once, since the next one's file may be a copy of its own.
     pub fn hand_over_if_damaged(&self, situation: &Situation, cluster: &Cluster) -> Rule {
-        let is_heir = |member: &&Member| Some(member.id) != situation.seen.running && situation.is_healthy(member.id);
+        let is_heir = |member: &&Member| {
+            Some(member.id) != situation.seen.running
+                && situation.is_healthy(member.id)
+                && cluster.is_fit_to_lead(member)
+        };
         let heir = cluster.with_role(Role::Voter).find(is_heir).filter(|_| self.pages == Pages::Damaged);
         heir.map_or(PASS, |heir| act(Action::Ask(situation.seen.me.endpoint.clone(), Change::MoveLeader(heir.id))))
     }

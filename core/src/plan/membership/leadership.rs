@@ -38,12 +38,9 @@ impl Leadership {
         };
         let is_fit = |member: &&Member| {
             let probe = situation.seen.probes.get(&member.id);
-            member.is_supervised()
+            cluster.is_fit_to_lead(member)
                 && situation.is_healthy(member.id)
                 && probe.is_some_and(|probe| probe.applied_index.saturating_add(CAUGHT_UP_WITHIN) >= list.applied_index)
-                && !cluster.is_lost(member)
-                && !cluster.corrupt.contains(&member.id)
-                && cluster.defragmenting != Some(member.id)
                 && !record.dismissed.contains(&member.node.name)
         };
         let fit = cluster.with_role(Role::Voter).filter(is_fit);

@@ -33,6 +33,7 @@ fn only_an_idle_follower_of_a_calm_cluster_holds_a_drill() {
             |it| _ = it.silent(&[B, C]),
             |it| _ = it.still_learning(C),
             |it| _ = it.restore_is_pending(),
+            |it| _ = it.recorded_as_corrupt(A),
             |it| it.cluster().defragmenting = Some(C),
             |it| _ = it.recorded_as_dismissed(A),
             |it| it.seen.task = Some(Task::Gate),

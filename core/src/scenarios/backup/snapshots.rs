@@ -80,3 +80,19 @@ fn a_leader_with_damaged_pages_hands_over_once_for_each_start_of_its_etcd() {
     scenario.etcd_stopped().does(ActionKind::StartEtcd).tries(ActionKind::Snapshot, damage());
     scenario.asks(A, Change::MoveLeader(B));
 }
+
+#[test]
+fn a_leader_with_damaged_pages_hands_over_only_to_a_member_that_can_back_up() {
+    let flaws: [fn(&mut Scenario); 4] = [
+        |it| _ = it.recorded_as_corrupt(B),
+        |it| _ = it.was_never_adopted(B),
+        |it| it.cluster().lost.extend([B]),
+        |it| it.cluster().defragmenting = Some(B),
+    ];
+    for flaw in flaws {
+        due()
+            .tries(ActionKind::Snapshot, Outcome::Damaged("page 7".to_owned()))
+            .with(flaw)
+            .asks(A, Change::MoveLeader(C));
+    }
+}
