@@ -13,6 +13,10 @@ concurrency:
   group: ${{ github.ref }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
+env:
+  # A later clippy may have new warnings, which would fail the lint.
+  RUST: 1.95.0
+
 defaults:
   run:
     shell: bash
@@ -31,12 +35,12 @@ jobs:
       - name: Free disk space
         run: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet
       - name: Install Rust
-        run: rustup toolchain install
+        run: rustup default "$RUST"
       - uses: actions/cache/restore@v5
         id: cache
         with:
           path: ${{ env.WARDEN_CACHE }}
-          key: test-${{ hashFiles('**/Cargo.toml', 'Cargo.lock', 'rust-toolchain.toml', 'scripts/setup') }}
+          key: test-${{ hashFiles('**/Cargo.toml', 'Cargo.lock', '.github/workflows/ci.yml', 'scripts/setup') }}
       # Without root, the tests of partitions, mounts and packages are skipped.
       # scripts/setup fetches micromamba, and fetches etcd if the runner's Go cannot build it.
       - name: Lint and test
@@ -69,7 +73,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Install Rust
-        run: rustup toolchain install
+        run: rustup default "$RUST"
       - name: Check that the tag names the version in Cargo.toml
         run: |
           version=$(cargo pkgid --package etcd-warden)
