@@ -11,8 +11,8 @@ fn utc(time: Timestamp) -> impl fmt::Display {
     time.strftime("%Y-%m-%d %H:%M:%S UTC")
 }
 
-/// Why a generation ends without a request to restore.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Why a generation ends without a request to restore, from the least grave to the gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
     QuorumLost,

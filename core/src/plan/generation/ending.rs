@@ -118,8 +118,8 @@ fn end(situation: &Situation, record: &Record, cause: Cause, proof: String) -> R
     if awaits_release && (cause == Cause::QuorumLost || record.ending.is_some()) {
         return wait(Wait::Release { since: proof });
     }
-    // The quorum may be lost while a recovery waits for its release. The earlier cause still decides its source.
-    let earlier = record.ending.as_ref().filter(|it| cause == Cause::QuorumLost && it.cause != Cause::QuorumLost);
+    // More may go wrong while a recovery waits for its release. The gravest cause decides its source.
+    let earlier = record.ending.as_ref().filter(|it| it.cause > cause);
     let (cause, proof) = earlier.map_or((cause, proof), |it| (it.cause, it.proof.clone()));
     let (number, verb) =
         (record.generation_number(), if awaits_release { "a recovery is needed" } else { "recovering" });

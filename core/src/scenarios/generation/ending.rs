@@ -204,3 +204,10 @@ fn a_lost_quorum_does_not_hide_that_the_disks_had_gone_back_before_it() {
         ends(scenario.was_ended_by(cause).lost(&[B, C]).olga_recovers_without(&[]), cause);
     }
 }
+
+#[test]
+fn older_disks_do_not_hide_that_they_have_served_another_history() {
+    let mut scenario = older_disks(100, true);
+    scenario.settings.manual_recovery = true;
+    ends(scenario.was_ended_by(Cause::OtherHistory).olga_recovers_without(&[]), Cause::OtherHistory);
+}
