@@ -123,10 +123,9 @@ impl Operator {
         let mut texts = Vec::new();
         for name in command.gone {
             // Members that were added by hand can share a name.
-            let member = cluster
-                .not_lost()
-                .chain(&cluster.members)
-                .find(|member| member.node.name == *name)
+            let namesakes = cluster.members.iter().filter(|member| member.node.name == *name);
+            let member = namesakes
+                .min_by_key(|member| (cluster.is_lost(member), command.answering.contains(&member.id)))
                 .ok_or_else(|| no_such_member(&cluster, name))?;
             if command.answering.contains(&member.id) {
                 return Err(format!(

@@ -112,3 +112,12 @@ fn of_two_members_with_one_name_each_can_be_declared_gone() {
     assert_eq!(scenario.olga_recovers_without(&[B]).cluster().lost, [B].into());
     assert_eq!(scenario.olga_recovers_without(&[B]).cluster().lost, [B, C].into());
 }
+
+#[test]
+fn a_member_that_answers_does_not_keep_its_namesake_from_being_declared_gone() {
+    let mut scenario = three_voters();
+    scenario.member(C).node.name = "b".to_owned();
+    scenario
+        .olga_runs(|olga, record| olga.recover(record, &Recover { answering: &[B].into(), ..recover(&names(&[B])) }));
+    assert_eq!(scenario.cluster().lost, [C].into());
+}
