@@ -191,7 +191,9 @@ async fn verify(deployment: &Deployment) -> Result<()> {
     let serving = answers.probes.iter().filter(|(_, probe)| answers.quorum.is_some() && probe.leader.is_some());
     let voters =
         serving.filter(|(id, _)| answers.quorum.iter().filter_map(|list| list.member(**id)).any(|it| !it.learner));
-    let member = voters.min_by_key(|(id, probe)| probe.leader == Some(**id));
+    // A sound backup would differ from a corrupt member.
+    let sound = voters.filter(|(id, _)| record.cluster.iter().all(|cluster| !cluster.corrupt.contains(id)));
+    let member = sound.min_by_key(|(id, probe)| probe.leader == Some(**id));
     let live = match member.and_then(|(id, _)| record.cluster.as_ref()?.member(*id)) {
         Some(member) => Some(deployment.dialer()?.client(&member.node.endpoint).await?),
         None => None,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::history::History;
 use crate::model::{Action, Cluster, Id, Member, Record, Role, StoreView, Task, Verdict};
 use crate::plan::shared::{PASS, Rule, Situation, act};
+use crate::plan::upkeep::consistency::Consistency;
 
 /// A failed drill brings a snapshot forward, and the next one tells soon whether that has helped.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(600);
@@ -14,6 +15,7 @@ const TURN: Duration = Duration::from_secs(1800);
 pub fn hold_when_due(
     situation: &Situation,
     history: &History,
+    consistency: &Consistency,
     store: &StoreView,
     record: &Record,
     cluster: &Cluster,
@@ -31,7 +33,7 @@ pub fn hold_when_due(
     if !is_due || !is_calm || !situation.is_serving() || situation.is_leaving() || situation.seen.task.is_some() {
         return PASS;
     }
-    if !history.is_ours() {
+    if !history.is_ours() || consistency.is_outvoted(situation) {
         return PASS;
     }
     let task = Task::Drill(cluster.generation);
@@ -45,7 +47,7 @@ pub fn hold_when_due(
     PASS
 }
 
-/// The member whose turn it is: a follower, to spare the leader. Only a leader that is alone holds the drill itself.
+/// The member whose turn it is: a follower, to spare the leader. Only if none is fit does the leader hold the drill.
 fn driller(situation: &Situation, cluster: &Cluster, draw: u64) -> Option<Id> {
     // A sound backup would differ from a corrupt member, and fail its drill.
     let is_fit = |member: &&Member| member.is_supervised() && !cluster.corrupt.contains(&member.id);

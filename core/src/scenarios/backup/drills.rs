@@ -56,3 +56,13 @@ fn a_leader_without_a_supervised_follower_holds_the_drill_itself() {
     [B, C].into_iter().for_each(|id| scenario.member(id).supervisor = Supervisor::None);
     scenario.after_seconds(3600).begins(ActionKind::Drill);
 }
+
+#[test]
+fn a_member_that_is_outvoted_during_a_pause_holds_no_drill() {
+    for (own_hash, holds_it) in [(1, true), (2, false)] {
+        let mut scenario = drilling(three_voters());
+        scenario.paused().settings.upkeep.corruption_checks = true;
+        scenario.finds_hashes(&[(A, own_hash), (B, 1), (C, 1)]).after_seconds(3600);
+        assert_eq!(scenario.would(ActionKind::Drill), holds_it);
+    }
+}
