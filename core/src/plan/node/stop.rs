@@ -1,6 +1,6 @@
 //! When our etcd must not run.
 
-use crate::model::{Action, ActionKind, Disk, Files, Outcome, Phase, Record, Task, Wait};
+use crate::model::{Action, ActionKind, Disk, Files, Generation, Outcome, Phase, Record, Task, Wait};
 use crate::plan::backup::history::History;
 use crate::plan::shared::{ATTEMPTS, Condition, PASS, RecordStatus, Retries, Rule, Situation, Timers, act, wait};
 
@@ -51,12 +51,25 @@ impl Stops {
             .cluster
             .as_ref()
             .filter(|cluster| situation.seen.running.is_some_and(|id| cluster.member(id).is_some()));
-        let folder = cluster.map(|it| if history.is_other() { it.generation.diverged() } else { it.generation });
+        let folder = cluster.map(|cluster| folder_for(situation, history, cluster.generation));
         match (&situation.seen.task, folder) {
             (Some(task @ Task::Snapshot(..)), _) => wait(Wait::Busy(task.clone())),
             (_, Some(generation)) => act(Action::Begin(Task::Snapshot(generation, Box::new(record.clone())))),
             (_, None) => PASS,
         }
+    }
+}
+
+/// Where a snapshot of our running etcd belongs.
+fn folder_for(situation: &Situation, history: &History, generation: Generation) -> Generation {
+    let is_behind = situation.own_probe().is_some_and(|own| own.revision < situation.seen.stored_revision(generation));
+    if history.is_other() {
+        generation.diverged()
+    } else if is_behind && !history.is_ours() {
+        // The disk may have gone back and served since, and the store may have nothing to compare its end with.
+        generation.rolled_back()
+    } else {
+        generation
     }
 }
 
@@ -74,8 +87,9 @@ pub fn may_run(situation: &Situation, record: &Record) -> bool {
 
 /// Whether the record alone shows that our running etcd must stop. This needs no disk.
 pub fn record_has_given_up(situation: &Situation, history: &History) -> bool {
-    let cluster = situation.trusted().and_then(|record| record.cluster.as_ref());
-    cluster.zip(history.running_data(situation)).is_some_and(|(cluster, data)| {
-        cluster.generation.number > data.generation.number || cluster.lost.contains(&data.member)
-    })
+    let (Some(local), Some(data)) = (situation.local_record, history.running_data(situation)) else { return false };
+    // Even a record that is too old to act on is right about what has ended.
+    let stored = situation.seen.stored_record().filter(|stored| stored.deployment == local.deployment);
+    let mut clusters = stored.into_iter().chain([local]).filter_map(|record| record.cluster.as_ref());
+    clusters.any(|cluster| cluster.generation.number > data.generation.number || cluster.lost.contains(&data.member))
 }

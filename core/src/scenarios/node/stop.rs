@@ -108,3 +108,20 @@ fn a_member_that_the_record_has_given_up_is_stopped_even_while_its_disk_cannot_b
         twist(&mut scenario).does(ActionKind::StopEtcd).waits_saying("I/O error");
     }
 }
+
+#[test]
+fn a_record_that_is_too_old_to_act_on_still_stops_a_member_whose_disk_cannot_be_read() {
+    let mut scenario = three_voters();
+    scenario.is_healthy().with(|it| it.disk_fails = true).is_left_behind();
+    scenario.reports_live(B, |report| report.sequence = 99).does(ActionKind::StopEtcd);
+}
+
+#[test]
+fn the_last_snapshot_of_a_member_that_may_have_gone_back_is_filed_apart() {
+    for (stored, folder) in [(100, GENERATION), (101, GENERATION.rolled_back())] {
+        let mut scenario = three_voters();
+        let snapshot = Task::Snapshot(folder, Box::new(scenario.record().clone()));
+        scenario.silent(&[B, C]).waits(Wait::Election).has_snapshot(stored).files_are(Files::Missing);
+        scenario.does_exactly(Action::Begin(snapshot));
+    }
+}
