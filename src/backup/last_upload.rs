@@ -41,17 +41,16 @@ pub async fn upload_stopped_member(
     data_dir: &DataDir,
     task: LastUpload,
 ) -> Result<Uploaded> {
-    let prepare = async |with_tail| {
-        let applied = apply(programs, data_dir, with_tail).await?;
-        let relation = lineage::relate(ledger, task.generation, &applied.database, applied.position.revision).await?;
-        anyhow::Ok((applied, relation))
+    let relate = async |applied: &Applied, folder| {
+        lineage::relate(ledger, folder, &applied.database, applied.position.revision).await
     };
-    let (mut applied, mut relation) = prepare(task.with_tail).await?;
-    if task.must_drop_tail(&relation) {
+    let mut applied = apply(programs, data_dir, task.with_tail).await?;
+    if task.with_tail && task.must_drop_tail(&relate(&applied, task.folder_of_better_logs()).await?) {
         tracing::info!("the end of this member's log is left out, since the store has a later leader's writes");
         drop(applied);
-        (applied, relation) = prepare(false).await?;
+        applied = apply(programs, data_dir, false).await?;
     }
+    let relation = relate(&applied, task.generation).await?;
     // A volume may have been mounted since this was planned.
     let holds = data_dir.state()?.and_then(|state| state.data).map(|data| data.generation);
     ensure!(holds == Some(task.generation), "the data directory has changed");

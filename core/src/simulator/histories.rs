@@ -202,14 +202,18 @@ impl World {
     }
 
     pub fn relate(&self, r: usize, revision: i64, branch: Branch) -> Relation {
+        self.relate_to(self.rafts[r].generation, r, revision, branch)
+    }
+
+    pub fn relate_to(&self, folder: Generation, r: usize, revision: i64, branch: Branch) -> Relation {
         let raft = &self.rafts[r];
-        let comparable = self.sound_objects(raft.generation).filter(|(first, ..)| *first <= revision);
+        let comparable = self.sound_objects(folder).filter(|(first, ..)| *first <= revision);
         let nearest = comparable.map(|(_, last, branch, _)| (last.min(revision), branch)).max_by_key(|(at, _)| *at);
         match nearest {
             Some((at, stored)) if !raft.branches.agree(branch, stored, at) => {
                 Relation::Diverges("they differ".to_owned())
             }
-            _ if self.store.highest(raft.generation) <= revision => Relation::Extends,
+            _ if self.store.highest(folder) <= revision => Relation::Extends,
             Some((at, _)) if at == revision => Relation::Precedes,
             _ => Relation::Unknown,
         }

@@ -122,7 +122,7 @@ impl World {
         let committed = (name.position.revision, self.rafts[data.raft].branch);
         let (mut revision, mut branch) = if task.with_tail { self.apply_tail(data) } else { committed };
         let mut relation = self.relate(data.raft, revision, branch);
-        if task.must_drop_tail(&relation) {
+        if task.must_drop_tail(&self.relate_to(task.folder_of_better_logs(), data.raft, revision, branch)) {
             self.coverage.count("tail dropped");
             let logged = self.rafts[data.raft].logged_revision(data.peer);
             if relation == Relation::Unknown && logged > committed.0 && self.is_in_a_gap(task.generation, logged) {

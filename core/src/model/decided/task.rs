@@ -121,11 +121,21 @@ pub enum Relation {
 }
 
 impl LastUpload {
-    /// A deposed leader's log may end in writes that were never committed, and that others have replaced.
+    /// The folder that the tail must agree with, since the survivors with better logs have uploaded there.
+    pub fn folder_of_better_logs(&self) -> Generation {
+        if self.cause == Some(Cause::OtherHistory) { self.generation.diverged() } else { self.generation }
+    }
+
+    /// A deposed leader's log may end in writes that were never committed, and that others have replaced. `with_tail`
+    /// is how the whole log relates to `folder_of_better_logs`.
     pub fn must_drop_tail(&self, with_tail: &Relation) -> bool {
         self.with_tail
-            && matches!(with_tail, Relation::Unknown | Relation::Diverges(_))
-            && self.cause != Some(Cause::OtherHistory)
+            && match with_tail {
+                Relation::Diverges(_) => true,
+                // No journal leads through another history, so its snapshots can seldom be compared with a shorter log.
+                Relation::Unknown => self.cause != Some(Cause::OtherHistory),
+                Relation::Extends | Relation::Precedes => false,
+            }
     }
 
     /// The folders that the data goes to, unless they have it.
@@ -141,6 +151,23 @@ impl LastUpload {
                 vec![self.generation, self.generation.rolled_back()]
             }
             _ => vec![self.generation],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tail_is_judged_by_the_history_that_goes_on() {
+        let generation = Generation { number: 1, id: Id(1) };
+        for (cause, folder) in [(Cause::QuorumLost, generation), (Cause::OtherHistory, generation.diverged())] {
+            let upload = LastUpload { generation, with_tail: true, cause: Some(cause), is_witness: false };
+            assert_eq!(upload.folder_of_better_logs(), folder);
+            assert!(upload.must_drop_tail(&Relation::Diverges("they differ".to_owned())));
+            assert!(!upload.must_drop_tail(&Relation::Extends));
+            assert_eq!(upload.must_drop_tail(&Relation::Unknown), cause == Cause::QuorumLost);
         }
     }
 }
