@@ -1,4 +1,5 @@
-//! A stored snapshot: our header, etcd's snapshot file in one zstd frame, and a skippable frame with that one's SHA-256.
+//! A stored snapshot: our header, etcd's snapshot file in one zstd frame, and a skippable frame with that one's
+//! SHA-256.
 //!
 //! `zstd -d` skips the first and the last, and gives that file: the database, followed by its own SHA-256.
 

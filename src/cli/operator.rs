@@ -127,7 +127,8 @@ impl Deployment {
         Ok((view, record))
     }
 
-    /// The configuration's scope, if it is known to lie outside the record's. Off its instances, a group's is not known.
+    /// The configuration's scope, if it is known to lie outside the record's. Off its instances, a group's is not
+    /// known.
     pub async fn other_scope(&self, record: &Record) -> Option<Scope> {
         let scope = tokio::time::timeout(IDENTIFY_TIMEOUT, discovery::find_scope(&self.config)).await.ok()??;
         let listed = self.config.asg.members().iter().map(|member| &member.endpoint);

@@ -98,7 +98,8 @@ impl<'a> KeyWriter<'a> {
     pub async fn undo(&self, revisions: Revisions) -> Result<()> {
         let (first, last) = revisions.span().context("no revision is given")?.into_inner();
         let find = async {
-            // These wait for the journal. It should have all that was written since, but the live keys tell most of that.
+            // These wait for the journal. It should have all that was written since, but the live keys tell most of
+            // that.
             let reaches =
                 async |revision| point::with_backup(self.deployment, Point::Revision(revision), async |_| Ok(())).await;
             let generation = reaches(last).await?.0.snapshot.generation;

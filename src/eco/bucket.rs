@@ -29,7 +29,8 @@ pub async fn add_to_view(store: &dyn Store, bucket: Option<&dyn Store>, view: &m
     Ok(())
 }
 
-/// ECO's last snapshot in `own` or, since it deletes under any prefix, at the root of the `bucket` that our store is in.
+/// ECO's last snapshot in `own` or, since it deletes under any prefix, at the root of the `bucket` that our store is
+/// in.
 pub async fn latest_snapshot(own: &Catalog, bucket: Option<&dyn Store>) -> Option<(SnapshotName, Timestamp)> {
     let mut at_root = Catalog::default();
     if let Some(bucket) = bucket {

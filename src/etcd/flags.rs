@@ -159,7 +159,8 @@ impl Flags<'_> {
         arguments.extend(keeper.gateway_is_unsafe.then(|| "--enable-grpc-gateway=false".to_owned()));
         let admitted = admitted_peers.map(|hosts| Vec::from_iter(hosts.iter().map(String::as_str)).join(","));
         arguments.extend(admitted.map(|hosts| format!("--peer-cert-allowed-hostname={hosts}")));
-        // etcd compares a peer's names with the address that it calls from, which need not be the one that it listens on.
+        // etcd compares a peer's names with the address that it calls from, which need not be the one that it listens
+        // on.
         arguments.extend(keeper.issues_to_peers().then(|| match version.minor {
             5 => "--experimental-peer-skip-client-san-verification".to_owned(),
             _ => "--peer-skip-client-san-verification".to_owned(),

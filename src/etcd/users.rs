@@ -1,4 +1,4 @@
-//! Reading and editing etcd's users and roles. `plan::access` decides the edits.
+//! Reading and editing etcd's users and roles. The core's `model::users` works out the edits.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

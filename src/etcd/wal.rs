@@ -1,7 +1,7 @@
 //! etcd's write-ahead log: whose it is, where it ends, and the one record that makes etcd apply all of it.
 //!
-//! A file is a series of frames, each with a length and a `walpb.Record`. A record's checksum covers its data and that of
-//! all before it. The layout is the same from 3.0 to 3.7.
+//! A file is a series of frames, each with a length and a `walpb.Record`. A record's checksum covers its data and that
+//! of all before it. The layout is the same from 3.0 to 3.7.
 
 use std::fs::{self, File};
 use std::io::{BufReader, Read};

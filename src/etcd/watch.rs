@@ -68,7 +68,8 @@ pub struct Watch {
     cluster: u64,
     /// The stream of events, once it has been opened.
     stream: Option<Streaming<Response>>,
-    /// etcd takes quadratic time to cut an answer into fragments, so they are asked for only after one that was too large.
+    /// etcd takes quadratic time to cut an answer into fragments, so they are asked for only after one that was too
+    /// large.
     in_fragments: bool,
     /// The stream was opened at a past revision, and has given no event yet.
     starts_in_the_past: bool,

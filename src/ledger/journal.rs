@@ -1,4 +1,5 @@
-//! The journal's segments. They are listed and deleted a page at a time: a journal has too many to be listed whole on every look.
+//! The journal's segments. They are listed and deleted a page at a time: a journal has too many to be listed whole on
+//! every look.
 
 use anyhow::Result;
 use futures::{StreamExt, stream};

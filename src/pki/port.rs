@@ -28,7 +28,7 @@ pub struct PortFiles {
     pub certificate: KeyFiles,
     /// The certificate for calls to other members, where that is another one than the port's.
     pub client_certificate: Option<KeyFiles>,
-    /// The CA that etcd demands a certificate of from every caller, if any.
+    /// If this is set, etcd demands of every caller a certificate from this CA.
     pub trusted_ca_file: Option<PathBuf>,
     pub client_cert_auth: bool,
 }
@@ -138,7 +138,8 @@ impl Issued {
         self.written.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// After a third of its life, which leaves two thirds for a failure to be noticed. Also if the clock has jumped back.
+    /// After a third of its life, which leaves two thirds for a failure to be noticed. Also if the clock has jumped
+    /// back.
     pub(super) fn is_due(&self, folder: &Path, now: Timestamp) -> bool {
         let KeyFiles { cert_file, key_file } = self.files(folder).certificate;
         let is_fresh = |written: Certificate| {

@@ -229,7 +229,8 @@ impl Store for FileStore {
         let is_deep = key.matches('/').count() >= 3;
         self.call("delete", key, move |_, path| {
             if_found(fs::remove_file(path))?;
-            // The journal would leave thousands of empty folders a day. A write that this overtakes fails, and is retried.
+            // The journal would leave thousands of empty folders a day. A write that this overtakes fails, and is
+            // retried.
             if let Some(folder) = path.parent().filter(|_| is_deep) {
                 let _ = fs::remove_dir(folder);
             }

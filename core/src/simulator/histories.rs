@@ -123,7 +123,8 @@ impl World {
         }
     }
 
-    /// The store's highest revision that was there to be seen, if the node could see it and hear every running supervisor.
+    /// The store's highest revision that was there to be seen, if the node could see it and hear every running
+    /// supervisor.
     pub fn knowledge_at_start(&self, h: usize, node: &Supervisor, generation: Generation) -> Option<i64> {
         let has_it_whole = !self.settings.has_journal() || matches!(node.seen.audit, Some(Ok(_)));
         let is_unheard = |(other, host): (usize, &Host)| {

@@ -112,7 +112,8 @@ impl World {
         let (began, written) = (self.now, self.rafts[r].last().revision + 1);
         let waits_for_a_take_over = obstacle != RecorderHangs && self.coverage.has("take-leadership");
         let patience = MENDED_WITHIN + if waits_for_a_take_over { TAKE_OVERS_APART } else { 0 };
-        // Snapshots alone are all that a lone member with a broken recorder can have. Auxiliaries may yet leave it alone.
+        // Snapshots alone are all that a lone member with a broken recorder can have. Auxiliaries may yet leave it
+        // alone.
         let is_mended = |world: &mut World| match obstacle {
             RecorderHangsForGood if world.rafts[r].last().voters == 1 << leader => {
                 world.listed_reach(generation) >= written

@@ -154,7 +154,8 @@ impl World {
         } else if out_of_scope && !self.in_scope(&record) {
             let moved_to = self.listed().into_iter().map(|it| it.address).collect();
             if self.is_overdue() {
-                // Hosts that were dropped from the list hold the deployment at its old addresses for as long as they run.
+                // Hosts that were dropped from the list hold the deployment at its old addresses for as long as they
+                // run.
                 self.hosts.iter_mut().filter(|host| host.excluded).for_each(|host| host.ends_at = Some(self.now));
             }
             self.fence_the_moved();

@@ -17,8 +17,7 @@ pub const LARGEST: u64 = 128 << 20;
 const LEVEL: i32 = 1;
 /// The TTL that is stored for a lease which etcd said had ended.
 pub const ENDED: i64 = -1;
-/// The TTL of a lease that etcd was not heard on, or that had ended. It is no longer written, but stored segments have
-/// it.
+/// Stands for a TTL that etcd did not tell, or for an ended lease. It is only read: stored segments have it.
 pub const UNKNOWN: i64 = 0;
 /// The TTL that a census gives a lease that ended while it was taken.
 pub const JUST_ENDED: i64 = 1;

@@ -42,8 +42,8 @@ pub fn allowance(deployment: &Deployment) -> Duration {
     lag_allowance(deployment.config.snapshot.journal_interval, deployment.config.snapshot.interval)
 }
 
-/// The age of the oldest write that the store lacks, in seconds. `reported` is the supervisors' figure, and `reached` the
-/// cluster's revision. Without a supervisor's word, all that is known is that it came after the last one stored.
+/// The age of the oldest write that the store lacks, in seconds. `reported` is the supervisors' figure, and `reached`
+/// the cluster's revision. Without a supervisor's word, all that is known is that it came after the last one stored.
 pub async fn lag(
     deployment: &Deployment,
     generation: Generation,

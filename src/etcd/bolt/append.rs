@@ -1,8 +1,9 @@
 //! Changes a private bbolt file the way bbolt does: new pages at its end, and then a new root.
 //!
-//! There are three changes: entries after a bucket's last, a bucket written anew, and new values for some entries, which
-//! go in place where they fit. Pages that are replaced are left unreachable, and bbolt finds them free, since the file then
-//! says that it has no free list. A copy is made the same way, with every bucket written anew into an empty file.
+//! There are three changes: entries after a bucket's last, a bucket written anew, and new values for some entries,
+//! which go in place where they fit. Pages that are replaced are left unreachable, and bbolt finds them free, since the
+//! file then says that it has no free list. A copy is made the same way, with every bucket written anew into an empty
+//! file.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

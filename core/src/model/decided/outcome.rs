@@ -12,7 +12,7 @@ pub enum Outcome {
     UploadedInPart,
     /// Our etcd's data is not the history that the store holds, as this evidence shows.
     OtherHistory(String),
-    /// The snapshot or data that the task read is damaged. Trying again would not help.
+    /// The snapshot or data that the task read is damaged. Reading the same again would not help.
     Damaged(String),
     /// A build's source may be sound, but the snapshot that it takes the users from is damaged.
     UsersDamaged(String),

@@ -1,7 +1,8 @@
 //! One look at the disk, the store, etcd and the cloud.
 //!
 //! The order of reading is part of the safety argument: reports, then backups, then the record, then the journal,
-//! then etcd. So a record is at least as new as any report or snapshot, and a member list at least as new as all of them.
+//! then etcd. So a record is at least as new as any report or snapshot, and a member list at least as new as all of
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

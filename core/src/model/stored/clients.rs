@@ -27,7 +27,8 @@ pub struct ClientCertificate {
 impl Versioned for ClientCertificates {}
 
 impl ClientCertificate {
-    /// From when on the certificate's end is a problem: for the last third of its life, or its last 30 days if that is shorter.
+    /// From when on the certificate's end is a problem: for the last third of its life, or its last 30 days if that is
+    /// shorter.
     pub fn renew_by(&self) -> Timestamp {
         let notice = (self.ends.duration_since(self.issued) / 3).clamp(SignedDuration::ZERO, LONGEST_NOTICE);
         self.ends.checked_sub(notice).unwrap_or(self.ends)

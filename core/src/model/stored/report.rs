@@ -17,7 +17,8 @@ pub struct Report {
     pub etcd_running: bool,
     /// The node's etcd answers linearizable reads.
     pub serving: bool,
-    /// The last revision that the node's etcd showed. It is left out while there is a quorum, so that a healthy node writes nothing.
+    /// The last revision that the node's etcd showed. It is left out while there is a quorum, so that a healthy node
+    /// writes nothing.
     pub revision: Option<i64>,
     /// A counter that rises while the node works on something that others wait for.
     pub progress: u64,

@@ -88,7 +88,8 @@ impl Lag {
         let stored = self.stored;
         self.sightings.retain(|(seen, _)| stored.is_none_or(|it| seen.revision > it.revision || seen.users > it.users));
         let recorded = seen.journal_tail.iter().flatten().map(|tail| tail.highest()).max();
-        // A recorder that has stepped over a gap may have nothing left to record. Restarted, it would try the gap again.
+        // A recorder that has stepped over a gap may have nothing left to record. Restarted, it would try the gap
+        // again.
         let is_up_to_date = situation.own_probe().is_some_and(|probe| recorded >= Some(probe.revision));
         self.has_recorded = self.was_unusual && (self.has_recorded || recorded > self.recorded || is_up_to_date);
         self.recorded = recorded.max(self.recorded);

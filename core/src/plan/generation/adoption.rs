@@ -1,7 +1,7 @@
 //! Taking over a cluster that something else has run: on its data directories, or through `join`.
 //!
-//! The record begins as a copy of etcd's member list, with every other member unsupervised. Nothing recovers by itself while
-//! one of those could still vote.
+//! The record begins as a copy of etcd's member list, with every other member unsupervised. Nothing recovers by itself
+//! while one of those could still vote.
 
 use std::collections::BTreeSet;
 

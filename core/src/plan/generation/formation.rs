@@ -74,7 +74,8 @@ impl Formation {
             Err(reason) => return wait(reason),
         };
         let terms = origin::terms(situation, findings, store, record, &choice);
-        // Better data has come, ours was damaged, or more is known of the loss. A new id keeps the two builds' backups apart.
+        // Better data has come, ours was damaged, or more is known of the loss. A new id keeps the two builds' backups
+        // apart.
         let Some(claim) = own_claim.filter(|claim| claim.source == choice.source && claim.terms == terms) else {
             return claim_anew(situation, findings, store, record, &choice);
         };

@@ -41,7 +41,8 @@ impl Impostors {
         seen.impostors = found;
     }
 
-    /// Enters the impostors in the record, which outlasts this run and tells the nodes that have no data to compare with.
+    /// Enters the impostors in the record, which outlasts this run and tells the nodes that have no data to compare
+    /// with.
     pub fn record_them(&self, situation: &Situation, record: &Record, cluster: &Cluster) -> Rule {
         let found = &self.known;
         // A node that serves clears the entry, and the others must not put it back.

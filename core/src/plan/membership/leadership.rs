@@ -1,4 +1,5 @@
-//! Who should lead: a supervised member, since only the leader's supervisor backs up, and a regular one if there is any.
+//! Who should lead: a supervised member, since only the leader's supervisor backs up, and a regular one if there is
+//! any.
 
 use std::time::Duration;
 

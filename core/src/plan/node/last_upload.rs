@@ -84,7 +84,8 @@ impl LastUploads {
         });
         let needs_a_copy =
             !data.uploaded && disk.files != Files::Missing && quorum.is_none() && !situation.is_corrupt();
-        // A member's data may be the newest there is: only damage, or an operator's word that it is gone, ends the attempts.
+        // A member's data may be the newest there is: only damage, or an operator's word that it is gone, ends the
+        // attempts.
         let keeps_trying = still_counts
             || situation.seen.notices.disk_is_doomed()
             || situation.retries.failures_of(ActionKind::LastUpload) < ATTEMPTS;

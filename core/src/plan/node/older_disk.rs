@@ -1,8 +1,8 @@
 //! Disks that are older than the store, as after a virtual machine's snapshot is put back.
 //!
 //! One such disk is a follower that lags, and cannot win an election. A quorum of them would elect a leader that lacks
-//! committed writes, and cannot come about unless disks have gone back. So a node first says that its disk is older, then
-//! reads what the others say, and only then starts etcd: of two that do so at once, at least one sees the other.
+//! committed writes, and cannot come about unless disks have gone back. So a node first says that its disk is older,
+//! then reads what the others say, and only then starts etcd: of two that do so at once, at least one sees the other.
 
 use crate::model::{Cluster, Id, Member, OlderDisk};
 use crate::plan::shared::Situation;

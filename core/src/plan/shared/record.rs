@@ -6,7 +6,7 @@ use crate::model::{Cluster, LocalState, Observation, Record, Settings, StoreView
 pub enum RecordStatus<'a> {
     /// The store or the cloud cannot be asked, or the store is not ours to use yet.
     Unknown(Wait),
-    /// The record is another deployment's.
+    /// The record's scope is not this node's: it is another deployment's, or ours has moved.
     OutOfScope(Wait),
     /// The record is missing, garbled, or older than something that we know. It is replaced, never acted on.
     Doubted(&'a StoreView),

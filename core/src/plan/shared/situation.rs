@@ -26,7 +26,8 @@ pub struct Situation<'a> {
     pub retries: &'a Retries,
     pub known_record: &'a KnownRecord,
     pub record_status: RecordStatus<'a>,
-    /// The newest record of this deployment that this node holds, on disk or in memory.
+    /// The newest record that this node holds, on disk or in memory, unless the store shows it to be another
+    /// deployment's.
     pub local_record: Option<&'a Record>,
 }
 
