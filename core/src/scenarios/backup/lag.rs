@@ -35,6 +35,31 @@ fn the_allowance_is_thirty_seconds_and_grows_with_the_interval() {
 }
 
 #[test]
+fn with_the_journal_off_a_missing_snapshot_is_a_lag_though_nothing_is_listed() {
+    let mut scenario = three_voters();
+    (scenario.settings.journal_interval, scenario.settings.snapshot_interval) =
+        (Duration::ZERO, Duration::from_secs(60));
+    assert_eq!(scenario.is_healthy().applies_up_to(101).seconds_until(is_behind), Some(89));
+}
+
+#[test]
+fn a_busy_cluster_whose_journal_is_always_one_write_short_does_not_lag() {
+    let mut scenario = a_leader();
+    for revision in 101..140 {
+        scenario.applies_up_to(revision).journal_reaches(revision - 1).after_seconds(1).is_healthy();
+    }
+}
+
+#[test]
+fn what_a_listing_has_shown_stays_stored_without_another_and_when_the_store_goes_away() {
+    let mut scenario = three_voters();
+    scenario.applies_up_to(101).journal_reaches(101).is_healthy();
+    assert_eq!(audit(&scenario, 101), Audit::Nothing);
+    (scenario.seen.audit, scenario.seen.journal_tail) = (None, None);
+    assert!(!is_behind(scenario.after_seconds(30).store_down().after_seconds(30)));
+}
+
+#[test]
 fn a_node_that_is_behind_says_so_and_stays_in_service_until_the_store_has_caught_up() {
     let mut scenario = stalled(a_leader());
     scenario.after_seconds(10).after_seconds(19).begins(ActionKind::Snapshot).is_healthy().after_seconds(1);
@@ -55,6 +80,8 @@ fn whatever_keeps_the_store_from_restoring_a_write_counts_as_a_lag() {
             |it| it.users = 4,
             |it| _ = it.store_down().applies_up_to(104),
             |it| it.applies_up_to(104).disk_fails = true,
+            |it| it.applies_up_to(104).disk.state = None,
+            |it| it.applies_up_to(104).after_seconds(1).etcd_stopped().disk_fails = true,
             |it| (it.seen.journal_tail, it.seen.audit) = (None, Some(Err("it is refused".to_owned()))),
         ],
     );

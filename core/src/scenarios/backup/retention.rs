@@ -79,6 +79,16 @@ fn with_the_journal_off_only_the_two_newest_outlast_the_ttl() {
 }
 
 #[test]
+fn with_the_journal_off_what_is_left_of_it_goes_only_along_with_a_snapshot() {
+    for (older, journal) in [(&[(90, 2 * TTL)][..], vec![]), (&[(90, 2 * TTL), (80, 3 * TTL)], vec![(GENERATION, 90)])]
+    {
+        let mut scenario = with_older(older);
+        scenario.settings.journal_interval = Duration::ZERO;
+        assert_eq!(Vec::from_iter(scenario.expiry_with(&[]).1.journal), journal);
+    }
+}
+
+#[test]
 fn an_older_snapshot_stays_in_the_place_of_a_damaged_one() {
     let (read, expiry) = one_expired().expiry_with(&[80]);
     assert_eq!(
@@ -135,6 +145,13 @@ fn a_snapshot_that_is_kept_for_its_period_loses_its_journal_once_the_rest_is_rea
 }
 
 #[test]
+fn a_damaged_snapshot_is_not_kept_for_its_period_in_the_place_of_a_sound_one() {
+    let mut scenario = with_older(&[(90, HOUR), (80, TTL + HOUR), (70, TTL + 2 * HOUR), (60, TTL + 3 * HOUR)]);
+    scenario.settings.keep.daily = 1;
+    assert_eq!(revisions(&scenario.expiry_with(&[80]).1), [80]);
+}
+
+#[test]
 fn an_earlier_generations_last_snapshot_stays_for_the_ttl_after_the_newest_was_formed() {
     for (formed, first_snapshot, expired) in
         [(TTL, TTL + 1, vec![50]), (TTL + 1, TTL, vec![50]), (TTL + 1, TTL + 1, vec![50, 60])]
@@ -153,6 +170,13 @@ fn retention_and_snapshots_take_turns() {
     scenario.after_seconds(1800).applies_up_to(101).does(ActionKind::Snapshot);
     assert_eq!(scenario.expired(), [70]);
     scenario.does(ActionKind::Expire).begins(ActionKind::Snapshot);
+}
+
+#[test]
+fn retention_loses_its_turn_to_a_snapshot_that_mends_a_lag() {
+    let mut scenario = one_expired();
+    scenario.after_seconds(1800).applies_up_to(101).does(ActionKind::Snapshot);
+    scenario.journal_reaches(100).after_seconds(20).begins(ActionKind::Snapshot);
 }
 
 #[test]

@@ -39,6 +39,12 @@ fn the_first_node_runs_its_data_records_the_member_list_and_makes_the_data_its_o
 }
 
 #[test]
+fn data_that_appears_under_another_members_running_etcd_is_not_adopted_before_that_has_stopped() {
+    let mut scenario = foreign_data(|it| it.member = D);
+    scenario.with(|it| it.seen.running = Some(A)).does(ActionKind::Snapshot).does(ActionKind::StopEtcd);
+}
+
+#[test]
 fn data_that_does_not_fit_this_node_is_refused() {
     let flaws: [(Edit<ForeignData>, &str); 5] = [
         (|it| it.minor = None, "it names no version"),

@@ -185,6 +185,11 @@ fn a_manual_recovery_from_older_disks_is_noted_and_then_released_or_called_off()
 }
 
 #[test]
+fn a_member_that_no_longer_serves_does_not_call_off_a_recovery_from_older_disks() {
+    three_voters().is_healthy().silent(&[B, C]).was_ended_by(Cause::OlderDisks).waits(Wait::Election);
+}
+
+#[test]
 fn another_history_ends_a_generation_only_if_a_majority_serves_it() {
     ends(other_history(&mut three_voters(), [1, 1, 1]), Cause::OtherHistory);
     assert_eq!(other_history(&mut three_voters(), [1, 2, 2]).records("a (a) disagrees").record().ending, None);

@@ -36,6 +36,8 @@ fn a_repair_needs_most_voters_in_this_store_and_one_that_cannot_be_asked_counts_
 fn a_node_that_runs_for_ten_seconds_without_reporting_here_has_another_store() {
     let mut scenario = voters(&[A, B]);
     scenario.reports_live(B, |report| report.boot = Id(2)).reports(B, |_| {}).record_vanishes();
+    // Nobody can report while the store is down.
+    scenario.store_down().after_seconds(60).store_up();
     scenario.after_seconds(9).waits(Wait::Reports(names(&[B])));
     scenario.after_seconds(1).waits(Wait::SeparateStores(names(&[B])));
 }

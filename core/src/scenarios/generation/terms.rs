@@ -33,6 +33,14 @@ fn a_restore_takes_todays_users_if_asked_and_if_they_have_changed_in_a_generatio
 }
 
 #[test]
+fn the_users_come_from_the_generation_before_if_the_last_one_has_no_snapshot() {
+    let mut scenario = all_disks_lost();
+    scenario.with(|it| it.users = 4).has_snapshot(120).cluster().generation = SECOND;
+    scenario.does(ActionKind::CopyRecord).olga_restores_100(|request| request.keeps_users = true);
+    assert_eq!(scenario.new_claim().terms.users_from, Some(scenario.snapshot_at(120)));
+}
+
+#[test]
 fn the_users_come_from_the_next_snapshot_if_the_newest_is_damaged() {
     let mut scenario = all_disks_lost();
     scenario.with(|it| it.users = 4).has_snapshot(110).has_snapshot(120).olga_restores_100(|it| it.keeps_users = true);

@@ -60,6 +60,37 @@ fn a_member_that_has_moved_with_its_data_and_stopped_for_good_is_lost() {
 }
 
 #[test]
+fn a_disk_that_has_moved_to_another_node_is_set_aside_and_proves_no_loss() {
+    let twists: [Twist; 2] =
+        [|it| it.is_listed(D).with(|it| it.seen.me = node(D)), |it| it.with(|it| it.member(A).node = node(D))];
+    for twist in twists {
+        let mut scenario = three_voters();
+        scenario.restarts().data().stopped_for_good = Some("its disk has moved".to_owned());
+        twist(&mut scenario).does(ActionKind::SetAside);
+    }
+}
+
+#[test]
+fn the_data_of_a_former_member_proves_nothing_about_its_namesake_elsewhere() {
+    let mut scenario = three_voters();
+    scenario.restarts().silent(&[A, B, C]).member(A).node.endpoint = node(D).endpoint;
+    scenario.contents = scenario.contents.map(|it| Contents { member: D, has_tail: true, ..it });
+    scenario.data().member = D;
+    scenario.stops_for_good("no longer a member").does(ActionKind::LastUpload).waits(Wait::Election);
+}
+
+#[test]
+fn a_learners_id_is_not_put_on_the_data_of_another_member() {
+    let mut scenario = three_voters();
+    scenario.restarts().data().stopped_for_good = Some("it has left".to_owned());
+    scenario.member(A).node.endpoint = node(D).endpoint;
+    let learner = Member { id: E, node: node(A), role: Role::Learner, supervisor: Supervisor::Run(scenario.seen.boot) };
+    scenario.members.push(listed(&learner));
+    scenario.cluster().members.push(learner);
+    scenario.records("a (a) is lost: it has left; a (e) is lost: its node finds its data gone");
+}
+
+#[test]
 fn a_learners_id_is_taken_only_once_and_only_by_the_run_that_asked_for_it() {
     running_learner().records("promoting a").is_given_role(A, Role::Learner).loses_its_disk().records("a (a) is lost");
     new_learner().loses_its_disk().restarts().records("a (a) is lost");

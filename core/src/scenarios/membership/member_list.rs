@@ -40,6 +40,21 @@ fn without_a_quorum_a_removal_is_closed_only_by_a_list_that_is_new_enough_and_on
 }
 
 #[test]
+fn without_a_quorum_a_removal_stays_open_while_another_that_is_not_applied_leaves_a_quorum_possible() {
+    let mut scenario = voters(&[A, B, C, D]);
+    scenario.is_given_role(C, Role::Removing).is_given_role(D, Role::Removing).etcd_drops(C);
+    scenario.lost(&[B]).silent(&[D]).waits(Wait::Election);
+}
+
+#[test]
+fn the_proof_and_the_upload_of_a_member_leave_the_record_with_it() {
+    let mut scenario = three_voters();
+    scenario.meets(C, Fate::Terminated).records("c (c) is lost").cluster().uploaded.insert(C);
+    let cluster = scenario.records("removing c").asks(B, Change::Remove(C)).records("c (c) was removed").cluster();
+    assert!(cluster.proofs.is_empty() && cluster.uploaded.is_empty());
+}
+
+#[test]
 fn changes_that_were_made_with_etcdctl_are_copied_into_the_record() {
     let mut scenario = three_voters();
     let added = Member { id: D, node: node(D), role: Role::Learner, supervisor: Supervisor::None };

@@ -58,6 +58,13 @@ fn no_member_is_removed_if_the_rest_would_lack_a_quorum() {
 }
 
 #[test]
+fn the_only_voter_is_not_removed_beside_a_learner() {
+    let mut scenario = voters(&[A, B]);
+    scenario.leading().is_given_role(B, Role::Learner).seen.notices.interruption = true;
+    scenario.waits(Wait::RemovalWouldCostQuorum { of: "a".to_owned() });
+}
+
+#[test]
 fn a_removal_is_left_to_the_node_that_recorded_it_for_two_seconds() {
     let mut scenario = three_voters();
     scenario.is_given_role(C, Role::Removing).after_seconds(1).waits(change_of(C));

@@ -26,6 +26,19 @@ fn data_of_another_generation_is_replaced_only_by_that_generations_backups() {
 }
 
 #[test]
+fn the_source_of_this_generation_replaces_only_data_of_the_generation_that_it_was_taken_from() {
+    let mut origin = voters(&[B]).lost(&[B]).in_phase(Phase::Recovering).journal_reaches(120).new_origin();
+    origin.source.backup.snapshot.generation = EARLIER;
+    for (held, action) in [
+        ((EARLIER, 120), ActionKind::DeleteAside),
+        ((EARLIER, 121), ActionKind::KeepAside),
+        ((GENERATION, 120), ActionKind::KeepAside),
+    ] {
+        holding(&[held]).with(|it| it.cluster().origin = Some(origin.clone())).does(action);
+    }
+}
+
+#[test]
 fn nothing_is_deleted_until_this_node_serves_in_a_majority_of_the_desired_size() {
     let with_a_copy = || holding(&[(GENERATION, 100)]);
     with_a_copy().silent(&[A]).waits(Wait::Degraded { healthy: 2, desired: 3 });

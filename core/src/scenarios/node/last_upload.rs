@@ -54,6 +54,14 @@ fn a_member_that_was_declared_gone_keeps_its_data_after_three_failed_uploads() {
 }
 
 #[test]
+fn failed_uploads_no_longer_count_as_progress_once_the_data_is_set_aside() {
+    let mut scenario = last_survivor();
+    scenario.lost(&[A]).fails_to(ActionKind::LastUpload).fails_to(ActionKind::LastUpload);
+    scenario.after_seconds(10).fails_to(ActionKind::LastUpload).does(ActionKind::SetAside);
+    assert_eq!(scenario.after_seconds(30).decision().report.progress, 10);
+}
+
+#[test]
 fn data_that_is_too_damaged_to_upload_is_kept() {
     let mut scenario = last_survivor();
     scenario.tries(ActionKind::LastUpload, damaged()).records("a (a) is lost");

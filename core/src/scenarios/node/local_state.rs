@@ -11,6 +11,23 @@ fn a_newer_record_is_saved_for_a_restart_without_the_store() {
 }
 
 #[test]
+fn a_record_that_was_read_but_not_yet_saved_still_counts_when_the_store_goes_away() {
+    let mut scenario = three_voters();
+    scenario.lost(&[A]).record().sequence += 1;
+    let newer = scenario.does(ActionKind::StopEtcd).record().clone();
+    assert_eq!(scenario.planner.local_record(scenario.disk.state.as_ref()), Some(&newer));
+    scenario.store_down().stops_for_good("no longer a member");
+}
+
+#[test]
+fn a_new_address_is_saved_even_without_the_store() {
+    let mut scenario = three_voters();
+    scenario.is_healthy().store_down().seen.me.endpoint = node(D).endpoint;
+    scenario.waits_saying("waiting for the store");
+    assert_eq!(scenario.disk.state.unwrap().owner, scenario.seen.me);
+}
+
+#[test]
 fn the_oldest_etcd_is_noted_only_when_every_member_answers() {
     let mut scenario = three_voters();
     scenario.silent(&[C]).waits_saying("degraded");

@@ -40,6 +40,11 @@ fn an_older_disk_that_has_no_vote_holds_nobody_back() {
 }
 
 #[test]
+fn a_disk_whose_member_has_stopped_for_good_is_no_longer_reported_as_older() {
+    assert_eq!(older().lost(&[A]).stops_for_good("no longer a member").decision().report.older_disk, None);
+}
+
+#[test]
 fn older_disks_start_beside_a_quorum_that_has_what_the_store_has() {
     let mut scenario = older();
     scenario.reports_live(B, is_older(100, true)).answers(B).answers(C).all_say(|probe| probe.revision = 200);

@@ -53,6 +53,20 @@ fn one_attempt_to_upload_counts_as_progress_for_thirty_minutes() {
 }
 
 #[test]
+fn a_build_counts_as_progress_until_it_has_failed_three_times_and_other_work_never_does() {
+    for (failures, counts) in [(0, true), (2, true), (3, false)] {
+        let mut scenario = voters(&[B, C, D]);
+        scenario.lost(&[B, C, D]).in_phase(Phase::Recovering).journal_reaches(100).new_claim();
+        for _ in 0..failures {
+            scenario.fails_to(ActionKind::Build).after_seconds(5);
+        }
+        let progress = scenario.begins(ActionKind::Build).after_seconds(10).decision().report.progress;
+        assert_eq!(progress > 0, counts, "after {failures} failures");
+    }
+    assert_eq!(three_voters().begins(ActionKind::CheckHistory).after_seconds(10).decision().report.progress, 0);
+}
+
+#[test]
 fn an_upload_that_fails_counts_as_progress_and_names_its_error() {
     let report = last_survivor().fails_to(ActionKind::LastUpload).after_seconds(40).decision().report;
     assert_eq!(report.progress, 40);

@@ -74,6 +74,21 @@ fn a_survivor_is_awaited_until_it_has_uploaded_or_has_shown_no_progress_for_reco
 }
 
 #[test]
+fn a_better_log_is_no_excuse_before_our_first_upload_or_after_our_last() {
+    let progress = |scenario: &mut Scenario| {
+        scenario
+            .reports_live(B, has_stopped_at(Some(BETTER), false, false))
+            .after_seconds(30)
+            .decision()
+            .report
+            .progress
+    };
+    assert_eq!(progress(&mut with_a_tail(Phase::Recovering)), 0);
+    let mut scenario = with_a_tail(Phase::Recovering);
+    assert_eq!(progress(scenario.lost(&[B, C]).does(ActionKind::LastUpload).does(ActionKind::SaveState).paused()), 0);
+}
+
+#[test]
 fn a_node_that_was_declared_gone_is_awaited_if_it_answers_with_data_of_the_generation() {
     for (generation, waits) in [(GENERATION, true), (Generation { id: Id(0x12), ..GENERATION }, false)] {
         let data = Holding::Data { generation, member: B, uploaded: false, uploaded_whole: false };
@@ -95,6 +110,13 @@ fn a_doomed_disk_gives_way_to_a_better_log_and_not_to_a_silent_member() {
 #[test]
 fn a_member_whose_own_stop_ends_the_generation_applies_its_tail() {
     assert!(with_a_tail(Phase::Active).lost(&[B, C]).next_upload().with_tail);
+}
+
+#[test]
+fn even_the_best_tail_is_not_applied_while_the_others_can_still_replace_it() {
+    let mut scenario = with_a_tail(Phase::Active);
+    scenario.reports(B, |it| it.log_end = Some(WORSE)).reports(C, |it| it.log_end = Some(WORSE));
+    assert_eq!(wind_up(&mut scenario, Outcome::Done), (vec![false], None));
 }
 
 #[test]

@@ -113,6 +113,16 @@ fn under_a_corruption_alarm_a_snapshot_and_the_lifting_need_every_voter_to_agree
 }
 
 #[test]
+fn a_voter_that_is_left_alone_under_a_corruption_alarm_neither_lifts_it_nor_takes_a_snapshot() {
+    let mut scenario = checking(voters(&[A, B]));
+    scenario.leading().finds_hashes(&AGREE[..2]).after_seconds(1800).applies_up_to(101);
+    assert!(scenario.etcd_raises(AlarmKind::Corrupt, A).finds_hashes(&AGREE[..2]).would(ActionKind::Snapshot));
+    scenario.members.pop();
+    scenario.silent(&[B]).fleet().desired = 1;
+    scenario.records("b (b) was removed").waits(Wait::CorruptionAlarm);
+}
+
+#[test]
 fn a_follower_leaves_a_corruption_alarm_to_the_leader() {
     let mut scenario = checking(three_voters());
     scenario.etcd_raises(AlarmKind::Corrupt, B).finds_hashes(AGREE).after_seconds(29).waits(Wait::CorruptionAlarm);

@@ -90,6 +90,11 @@ fn a_member_keeps_the_turn_until_it_serves_again() {
 }
 
 #[test]
+fn a_member_whose_etcd_is_down_gives_the_turn_back() {
+    bloated().records("leaves service").etcd_crashes(2).records("back in service");
+}
+
+#[test]
 fn a_turn_is_not_used_after_an_attempt_to_give_it_back() {
     let mut scenario = bloated();
     scenario.records("leaves service").after_seconds(10).silent(&[C]).fails_to(ActionKind::Swap);
