@@ -142,7 +142,7 @@ fn newest(
         tail => tail.iter().flatten().find_map(|tail| tail.reach(generation, sound.name.position.revision)),
     };
     let Some(listed) = listed else { return Some(Err(Wait::Store("its journal has not been listed".to_owned()))) };
-    let end = verdicts.journal_end(&sound.name).filter(|end| end.revision < listed);
+    let end = verdicts.journal_end(&sound.name).filter(|end| end.revision <= listed);
     let backup = Backup::new(sound.name.clone(), end.map_or(listed, |end| end.revision));
     let newer = catalog.of(generation).take_while(|snapshot| *snapshot != sound);
     Some(Ok(Choice {

@@ -123,3 +123,12 @@ fn a_node_with_join_never_finishes_a_first_boot() {
     let mut scenario = no_cluster_yet();
     scenario.records("from nothing").restarts().with(|it| it.settings.joins = true).waits_saying("`join` is set");
 }
+
+#[test]
+fn damage_to_the_journal_is_reported_even_if_the_damaged_segment_is_then_deleted() {
+    let mut scenario = all_disks_lost();
+    scenario.journal_reaches(130).claims_revision(130).tries(ActionKind::Build, journal_ends_at(110));
+    let origin = scenario.journal_reaches(110).new_origin();
+    assert_eq!(origin.source.backup.revision(), 110);
+    assert!(origin.journal_damage.is_some_and(|damage| damage.contains("ends at revision 110")));
+}
