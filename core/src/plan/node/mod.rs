@@ -75,12 +75,11 @@ impl NodeRules {
         }
     }
 
-    pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome, timers: &mut Timers, retries: &mut Retries) {
+    pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome, timers: &Timers, retries: &mut Retries) {
         // All that was known of the data at rest is outdated once etcd has run on it.
         if let (Action::StartEtcd(_), Outcome::Done) = (action, outcome) {
             (self.starts, self.stops, self.last_upload) = Default::default();
             retries.forget(ActionKind::LastUpload);
-            timers.reset(&Condition::EtcdUp);
         }
         self.starts.note_outcome(action, outcome);
         self.stops.note_outcome(action, outcome, timers, retries);

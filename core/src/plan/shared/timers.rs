@@ -71,10 +71,6 @@ impl Timers {
         *self = Timers { uptime, running: conditions.into_iter().map(advanced).collect() };
     }
 
-    pub fn reset(&mut self, condition: &Condition) {
-        self.running.remove(condition);
-    }
-
     /// The supervisor's uptime at the last observation.
     pub fn uptime(&self) -> Duration {
         self.uptime
