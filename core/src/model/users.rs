@@ -132,7 +132,7 @@ fn bridge<'a>(permission: &Entry, entries: impl Iterator<Item = &'a Entry>) -> V
     let Entry::Permission(role, range, mode) = permission else { return Vec::new() };
     let bridge = format!("{BRIDGE}{role}");
     let holders = entries.filter_map(|entry| match entry {
-        Entry::Grant(user, local) if local == role => Some(Entry::Grant(user.clone(), bridge.clone())),
+        Entry::Grant(user, granted) if granted == role => Some(Entry::Grant(user.clone(), bridge.clone())),
         _ => None,
     });
     holders.chain([Entry::Role(bridge.clone()), Entry::Permission(bridge.clone(), range.clone(), *mode)]).collect()
@@ -169,8 +169,8 @@ mod tests {
     fn abilities(entries: &BTreeSet<Entry>) -> BTreeSet<(String, Range, Mode)> {
         let mut abilities = BTreeSet::new();
         for pair in entries.iter().flat_map(|one| entries.iter().map(move |other| (one, other))) {
-            if let (Entry::Grant(user, local), Entry::Permission(role, range, mode)) = pair
-                && local == role
+            if let (Entry::Grant(user, granted), Entry::Permission(role, range, mode)) = pair
+                && granted == role
             {
                 let modes = [Mode::Read, Mode::Write].into_iter().filter(|it| it == mode || *mode == Mode::ReadWrite);
                 abilities.extend(modes.map(|mode| (user.clone(), range.clone(), mode)));

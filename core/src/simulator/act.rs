@@ -55,7 +55,7 @@ impl World {
     pub fn save_state(&mut self, h: usize, state: LocalState) -> Result<(), &'static str> {
         self.reach_disk(h)?;
         if let Some(why) = state.data.as_ref().and_then(|data| data.stopped_for_good.as_ref()) {
-            note!(self, "n{h}: is retired: {why}");
+            note!(self, "n{h}: has stopped for good: {why}");
             if why.contains("cut short") {
                 self.excuse_a_false_stalemate();
             }

@@ -55,13 +55,6 @@ impl Formation {
             return wait(Wait::Paused);
         }
         let own_claim = record.claim.as_ref().filter(|claim| claim.boot == situation.seen.boot);
-        let choice = source::choose(
-            situation,
-            findings.verdicts,
-            store,
-            record,
-            own_claim.and_then(|claim| claim.source.as_ref()),
-        );
         let stands = |claim: &&Claim| !has_stalled(situation, record, claim);
         if let Some(claim) = record.claim.as_ref().filter(|_| own_claim.is_none()).filter(stands) {
             return wait(Wait::Claim { by: claim.node.name.clone() });
@@ -69,7 +62,8 @@ impl Formation {
         if let Some(reason) = situation.why_not_a_member() {
             return wait(reason);
         }
-        let choice = match choice {
+        let claimed = own_claim.and_then(|claim| claim.source.as_ref());
+        let choice = match source::choose(situation, findings.verdicts, store, record, claimed) {
             Ok(choice) => choice,
             Err(reason) => return wait(reason),
         };
