@@ -78,10 +78,10 @@ pub fn pack_captured(Captured { database, body }: Captured, name: &SnapshotName,
 }
 
 fn written_by(writer: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static) -> Chunks {
-    let (output, chunks) = blocking_writer(4);
+    let (output, chunks) = blocking_writer(CHUNK_SIZE);
     let packing = tokio::spawn(blocking(move || writer(&mut io::BufWriter::with_capacity(CHUNK_SIZE, output))));
     let verdict = stream::once(async { packing.await?.map(|()| Vec::new()) });
-    chunks.map(Ok).chain(verdict).boxed()
+    chunks.chain(verdict).boxed()
 }
 
 /// Returns the database's size.

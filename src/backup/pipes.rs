@@ -2,11 +2,12 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-use futures::{SinkExt, Stream, StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
-use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader, SyncIoBridge};
-use tokio_util::sync::PollSender;
+use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
+
+use crate::store::Chunks;
 
 /// A reader for a blocking thread, and the sender that feeds it. At most `waiting` chunks lie between the two.
 pub fn blocking_reader(waiting: usize) -> (mpsc::Sender<Vec<u8>>, impl BufRead + Send) {
@@ -15,12 +16,10 @@ pub fn blocking_reader(waiting: usize) -> (mpsc::Sender<Vec<u8>>, impl BufRead +
     (sender, SyncIoBridge::new(StreamReader::new(chunks.map(|chunk| io::Result::Ok(io::Cursor::new(chunk))))))
 }
 
-/// A writer for a blocking thread, and the stream of what it writes. At most `waiting` chunks lie between the two.
-pub fn blocking_writer(waiting: usize) -> (impl Write + Send, impl Stream<Item = Vec<u8>> + Send) {
-    let (sender, mut receiver) = mpsc::channel(waiting);
-    let sink = PollSender::new(sender).sink_map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe));
-    let chunks = stream::poll_fn(move |context| receiver.poll_recv(context));
-    (SyncIoBridge::new(SinkWriter::new(CopyToBytes::new(sink))), chunks.map(Vec::from))
+/// A writer for a blocking thread, and the stream of what it writes. At most `waiting` bytes lie between the two.
+pub fn blocking_writer(waiting: usize) -> (impl Write + Send, Chunks) {
+    let (writer, reader) = tokio::io::duplex(waiting);
+    (SyncIoBridge::new(writer), ReaderStream::with_capacity(reader, waiting).map_ok(Vec::from).err_into().boxed())
 }
 
 /// Hashes what passes through it.
@@ -55,5 +54,19 @@ impl<T: BufRead> BufRead for Hashed<T> {
             self.1.update(&buffered[..amount]);
         }
         self.0.consume(amount);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A buffered writer writes once more as it is dropped.
+    #[tokio::test]
+    async fn every_write_fails_once_the_stream_is_dropped() {
+        let (mut writer, chunks) = blocking_writer(8);
+        drop(chunks);
+        let errors = tokio::task::spawn_blocking(move || [(); 3].map(|()| writer.write(b"x").unwrap_err().kind()));
+        assert_eq!(errors.await.unwrap(), [io::ErrorKind::BrokenPipe; 3]);
     }
 }
