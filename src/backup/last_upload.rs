@@ -45,12 +45,17 @@ pub async fn upload_stopped_member(
         lineage::relate(ledger, folder, &applied.database, applied.position.revision).await
     };
     let mut applied = apply(programs, data_dir, task.with_tail).await?;
-    if task.with_tail && task.must_drop_tail(&relate(&applied, task.folder_of_better_logs()).await?) {
+    let mut relation = relate(&applied, task.generation).await?;
+    let to_better_logs = match task.folder_of_better_logs() {
+        folder if task.with_tail && folder != task.generation => relate(&applied, folder).await?,
+        _ => relation.clone(),
+    };
+    if task.must_drop_tail(&to_better_logs) {
         tracing::info!("the end of this member's log is left out, since the store has a later leader's writes");
         drop(applied);
         applied = apply(programs, data_dir, false).await?;
+        relation = relate(&applied, task.generation).await?;
     }
-    let relation = relate(&applied, task.generation).await?;
     // A volume may have been mounted since this was planned.
     let holds = data_dir.state()?.and_then(|state| state.data).map(|data| data.generation);
     ensure!(holds == Some(task.generation), "the data directory has changed");
