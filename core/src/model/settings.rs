@@ -52,6 +52,33 @@ impl Settings {
     pub fn lag_allowance(&self) -> Duration {
         lag_allowance(self.journal_interval, self.snapshot_interval)
     }
+
+    /// What the scenarios and the simulator start from. Drills and upkeep are off, so as not to get in the way.
+    #[cfg(test)]
+    pub fn for_tests() -> Settings {
+        Settings {
+            check_interval: Duration::from_secs(5),
+            unhealthy_member_ttl: Duration::from_secs(30),
+            snapshot_interval: Duration::from_secs(1800),
+            snapshot_ttl: Duration::from_secs(86_400),
+            keep: Keep::default(),
+            journal_interval: Duration::from_secs(1),
+            verify_interval: Duration::ZERO,
+            recovery_wait: Duration::from_secs(60),
+            manual_recovery: false,
+            etcd: EtcdVersion { minor: 6, patch: 18 },
+            defrag_is_safe: true,
+            upkeep: Upkeep::default(),
+            quota: 1 << 30,
+            largest_request: 1 << 20,
+            declares_users: false,
+            user: None,
+            replace_unhealthy: false,
+            joins: false,
+            auxiliary_threshold: 3,
+            has_auxiliary_gate: false,
+        }
+    }
 }
 
 /// How old a write may be that the store lacks, before the cluster counts as not healthy.

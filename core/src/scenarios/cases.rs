@@ -45,10 +45,12 @@ impl Scenario {
         self.seconds_until(|it| it.would(kind))
     }
 
-    /// The record and etcd both have this member as a learner.
-    pub fn still_learning(&mut self, id: Id) -> &mut Self {
-        self.member(id).role = Role::Learner;
-        self.with(|it| it.members.iter_mut().for_each(|member| member.learner |= member.id == id))
+    /// The record gives the member this role. etcd has not applied a change that is under way.
+    pub fn is_recorded_as(&mut self, id: Id, role: Role) -> &mut Self {
+        self.member(id).role = role;
+        let entry = listed(self.member(id));
+        *self.members.iter_mut().find(|member| member.id == id).expect("etcd lacks this member") = entry;
+        self
     }
 
     pub fn recorded_as_corrupt(&mut self, id: Id) -> &mut Self {

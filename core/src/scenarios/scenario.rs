@@ -61,7 +61,7 @@ impl Scenario {
         let scope = Scope { name: "etcd".to_owned(), location: None, moved_to: Vec::new() };
         let seen = Observation::blank(node(A), Id(0xb007), time);
         Scenario {
-            settings: default_settings(),
+            settings: Settings::for_tests(),
             seen: Observation { scope: Ok(scope), fleet: Ok(Fleet::default()), random: Id(0x77), ..seen },
             store: StoreView::default(),
             store_is_down: false,
@@ -140,31 +140,5 @@ impl Scenario {
             probes,
             ..self.seen.clone()
         }
-    }
-}
-
-/// Drills and upkeep are off, since they would get in the way of other scenarios.
-fn default_settings() -> Settings {
-    Settings {
-        check_interval: Duration::from_secs(5),
-        unhealthy_member_ttl: Duration::from_secs(30),
-        snapshot_interval: Duration::from_secs(1800),
-        snapshot_ttl: Duration::from_secs(86_400),
-        keep: Keep::default(),
-        journal_interval: Duration::from_secs(1),
-        verify_interval: Duration::ZERO,
-        recovery_wait: Duration::from_secs(60),
-        manual_recovery: false,
-        etcd: EtcdVersion { minor: 6, patch: 18 },
-        defrag_is_safe: true,
-        upkeep: Upkeep::default(),
-        quota: 1 << 30,
-        largest_request: 1 << 20,
-        declares_users: false,
-        user: None,
-        replace_unhealthy: false,
-        joins: false,
-        auxiliary_threshold: 3,
-        has_auxiliary_gate: false,
     }
 }

@@ -53,7 +53,7 @@ impl World {
     }
 
     pub fn check_honesty(&mut self, h: usize, node: &mut Supervisor, step: &Step) {
-        let state = node.seen.disk.as_ref().ok().and_then(|disk| disk.state.as_ref());
+        let state = node.seen.local_state();
         let Some(generation) = state.and_then(|state| Some(state.data.as_ref()?.generation)) else {
             return node.sightings.clear();
         };

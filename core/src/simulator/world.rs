@@ -13,7 +13,7 @@ use super::invariants::Oracle;
 use super::raft::Raft;
 use super::store::{Store, Write};
 use super::trace::{Coverage, Trace};
-use crate::model::{Change, EtcdVersion, Id, Keep, Settings, Upkeep};
+use crate::model::{Change, Id, Keep, Settings, Upkeep};
 
 pub type Millis = u64;
 
@@ -101,9 +101,7 @@ impl World {
             verify_interval: Duration::from_secs(if journal { rng.u64(10..60) } else { 0 }),
             recovery_wait: Duration::from_secs(15),
             manual_recovery: rng.u8(..5) == 0,
-            check_interval: Duration::from_secs(5),
-            etcd: EtcdVersion { minor: 6, patch: 18 },
-            defrag_is_safe: true,
+
             upkeep: Upkeep {
                 defrag_threshold: 1,
                 defrag_drain: Duration::from_secs(3),
@@ -112,12 +110,7 @@ impl World {
             },
             quota: 1000,
             largest_request: 1,
-            declares_users: false,
-            user: None,
-            replace_unhealthy: false,
-            joins: false,
-            auxiliary_threshold: 3,
-            has_auxiliary_gate: false,
+            ..Settings::for_tests()
         };
         let mut world = World {
             cloud: Cloud::new(rng.bool(), size),

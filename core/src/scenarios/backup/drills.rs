@@ -31,7 +31,7 @@ fn only_an_idle_follower_of_a_calm_cluster_holds_a_drill() {
             |it| it.settings.verify_interval = Duration::ZERO,
             |it| it.leader = A,
             |it| _ = it.silent(&[B, C]),
-            |it| _ = it.still_learning(C),
+            |it| _ = it.is_recorded_as(C, Role::Learner),
             |it| _ = it.restore_is_pending(),
             |it| _ = it.recorded_as_corrupt(A),
             |it| it.cluster().defragmenting = Some(C),

@@ -42,12 +42,6 @@ pub fn recover(gone: &[String]) -> Recover<'_> {
 }
 
 impl Scenario {
-    /// The record gives the member this role. etcd has not applied a change that is under way.
-    pub fn is_recorded_as(&mut self, id: Id, role: Role) -> &mut Self {
-        self.member(id).role = role;
-        self.with(|it| it.members = it.cluster().members.iter().map(listed).collect())
-    }
-
     pub fn was_never_adopted(&mut self, id: Id) -> &mut Self {
         self.with(|it| it.member(id).supervisor = Supervisor::None)
     }

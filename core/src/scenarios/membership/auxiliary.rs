@@ -44,7 +44,7 @@ fn an_auxiliary_retires_only_beside_enough_sound_regular_voters_and_when_nobody_
             |it| _ = it.cluster().lost.insert(D),
             |it| _ = it.recorded_as_corrupt(D),
             |it| _ = it.recorded_as_corrupt(A),
-            |it| _ = it.still_learning(D),
+            |it| _ = it.is_recorded_as(D, Role::Learner),
             |it| _ = it.recorded_as_dismissed(D),
             |it| _ = it.recorded_as_joiner(E),
             |it| _ = it.paused(),

@@ -29,7 +29,7 @@ fn the_launch_hook_is_completed_only_by_a_voter_in_service_that_has_answered_a_r
         || in_hook(Hook::Launch, three_voters()),
         completes,
         &[
-            |it| _ = it.still_learning(A),
+            |it| _ = it.is_recorded_as(A, Role::Learner),
             |it| it.member(A).role = Role::Promoting,
             |it| _ = it.silent(&[A]),
             |it| _ = it.silent(&[B, C]),

@@ -21,7 +21,7 @@ fn a_node_says_what_keeps_it_from_joining() {
         (|it| it.with(|it| it.seen.me.plain_peer = true), Wait::PeerScheme { plain: false }),
         (|it| it.with(|it| it.member(D).node.name = "a".to_owned()), Wait::NameOrAddressTaken { by: "d".into() }),
         (|it| it.with(|it| it.member(D).node.endpoint = node(A).endpoint), Wait::NameOrAddressTaken { by: "d".into() }),
-        (|it| it.is_given_role(D, Role::Learner), change_of(D)),
+        (|it| it.is_recorded_as(D, Role::Learner), change_of(D)),
         (|it| it.with(joining(E)), change_of(E)),
         (|it| it.silent(&[D]), Wait::UnhealthyVoters(vec!["d".to_owned()])),
     ];
@@ -76,5 +76,5 @@ fn a_learner_is_promoted_once_it_is_within_a_thousand_entries() {
 
 #[test]
 fn a_promotion_waits_for_a_change_that_is_under_way() {
-    running_learner().is_given_role(C, Role::Promoting).waits(change_of(C));
+    running_learner().is_recorded_as(C, Role::Promoting).waits(change_of(C));
 }

@@ -33,7 +33,7 @@ fn an_auxiliary_hands_over_only_to_a_regular_voter_that_is_fit_to_lead() {
             |it| it.member(B).supervisor = Supervisor::None,
             |it| it.probe(B).applied_index -= 1,
             |it| _ = it.silent(&[B]),
-            |it| _ = it.still_learning(B),
+            |it| _ = it.is_recorded_as(B, Role::Learner),
             |it| _ = it.cluster().lost.insert(B),
             |it| _ = it.recorded_as_corrupt(B),
             |it| _ = it.recorded_as_dismissed(B),

@@ -92,7 +92,7 @@ fn a_learners_id_is_not_put_on_the_data_of_another_member() {
 
 #[test]
 fn a_learners_id_is_taken_only_once_and_only_by_the_run_that_asked_for_it() {
-    running_learner().records("promoting a").is_given_role(A, Role::Learner).loses_its_disk().records("a (a) is lost");
+    running_learner().records("promoting a").is_recorded_as(A, Role::Learner).loses_its_disk().records("a (a) is lost");
     new_learner().loses_its_disk().restarts().records("a (a) is lost");
-    new_learner().loses_its_disk().is_given_role(A, Role::Promoting).records("a (a) is lost");
+    new_learner().loses_its_disk().is_recorded_as(A, Role::Promoting).records("a (a) is lost");
 }

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn a_promotion_is_closed_only_by_the_promoted_member() {
     let mut scenario = three_voters();
-    scenario.is_given_role(C, Role::Promoting).etcds_entry(C).learner = false;
+    scenario.is_recorded_as(C, Role::Promoting).etcds_entry(C).learner = false;
     scenario.waits(change_of(C));
 }
 
@@ -19,7 +19,7 @@ fn a_member_closes_its_own_promotion_even_without_a_quorum() {
 #[test]
 fn a_removal_is_closed_only_once_most_voters_have_applied_it() {
     let mut scenario = voters(&[A, B, C, D, E]);
-    scenario.is_given_role(D, Role::Learner).is_given_role(E, Role::Removing).etcd_drops(E);
+    scenario.is_recorded_as(D, Role::Learner).is_recorded_as(E, Role::Removing).etcd_drops(E);
     (scenario.probe(B).applied_index, scenario.probe(C).applied_index) = (19, 19);
     scenario.waits(degraded(3, 5));
     // What counts is the index at which the removal was first seen, however far the cluster has come since.
@@ -31,7 +31,7 @@ fn a_removal_is_closed_only_once_most_voters_have_applied_it() {
 fn without_a_quorum_a_removal_is_closed_only_by_a_list_that_is_new_enough_and_only_to_let_recovery_begin() {
     let cut_short = |removal_index| {
         let mut scenario = three_voters();
-        scenario.is_given_role(C, Role::Removing).etcd_drops(C).silent(&[B]).cluster().removal_index = removal_index;
+        scenario.is_recorded_as(C, Role::Removing).etcd_drops(C).silent(&[B]).cluster().removal_index = removal_index;
         scenario
     };
     cut_short(20).lost(&[B]).records("c (c) was removed").records("recovering");
@@ -42,7 +42,7 @@ fn without_a_quorum_a_removal_is_closed_only_by_a_list_that_is_new_enough_and_on
 #[test]
 fn without_a_quorum_a_removal_stays_open_while_another_that_is_not_applied_leaves_a_quorum_possible() {
     let mut scenario = voters(&[A, B, C, D]);
-    scenario.is_given_role(C, Role::Removing).is_given_role(D, Role::Removing).etcd_drops(C);
+    scenario.is_recorded_as(C, Role::Removing).is_recorded_as(D, Role::Removing).etcd_drops(C);
     scenario.lost(&[B]).silent(&[D]).waits(Wait::Election);
 }
 

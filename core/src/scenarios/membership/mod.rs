@@ -29,13 +29,6 @@ fn running_learner() -> Scenario {
 }
 
 impl Scenario {
-    /// The record gives the member this role, and etcd has not applied the change yet.
-    fn is_given_role(&mut self, id: Id, role: Role) -> &mut Self {
-        self.member(id).role = role;
-        let entry = listed(self.member(id));
-        self.with(|it| *it.etcds_entry(id) = entry)
-    }
-
     fn etcds_entry(&mut self, id: Id) -> &mut EtcdMember {
         self.members.iter_mut().find(|member| member.id == id).expect("etcd lacks this member")
     }

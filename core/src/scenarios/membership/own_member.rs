@@ -13,7 +13,7 @@ fn a_node_is_healthy_only_if_every_wanted_voter_is() {
     three_voters().is_listed(D).waits(degraded(3, 4));
     three_voters().silent(&[C]).with(|it| it.fleet().desired = 2).waits(degraded(2, 3));
     three_voters().cloud_down().waits(Wait::Cloud("it is down".to_owned()));
-    voters(&[A, B, C, D]).is_given_role(D, Role::Learner).with(|it| it.fleet().desired = 3).waits(change_of(D));
+    voters(&[A, B, C, D]).is_recorded_as(D, Role::Learner).with(|it| it.fleet().desired = 3).waits(change_of(D));
     voters(&(A.0..A.0 + 7).map(Id).collect::<Vec<_>>()).with(|it| it.fleet().desired = 9).is_healthy();
 }
 
@@ -44,16 +44,16 @@ fn a_node_does_not_leave_while_the_quorum_needs_it() {
     let needed = || Wait::RemovalWouldCostQuorum { of: "a".to_owned() };
     let mut scenario = three_voters();
     scenario.silent(&[C]).is_on_its_way_out(A).waits(needed());
-    scenario.is_given_role(A, Role::Removing).waits(needed()).answers(C).waits(change_of(A));
+    scenario.is_recorded_as(A, Role::Removing).waits(needed()).answers(C).waits(change_of(A));
 }
 
 #[test]
 fn a_node_leaves_after_other_changes_but_a_spot_instance_does_not_wait_for_a_learner() {
     let mut scenario = voters(&[A, B, C, D]);
-    scenario.is_on_its_way_out(A).is_given_role(D, Role::Learner).waits(change_of(D));
+    scenario.is_on_its_way_out(A).is_recorded_as(D, Role::Learner).waits(change_of(D));
     scenario.seen.notices.interruption = true;
-    scenario.is_given_role(D, Role::Promoting).waits(change_of(D));
-    scenario.is_given_role(D, Role::Learner).records("removing a");
+    scenario.is_recorded_as(D, Role::Promoting).waits(change_of(D));
+    scenario.is_recorded_as(D, Role::Learner).records("removing a");
 }
 
 #[test]

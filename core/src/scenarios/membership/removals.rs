@@ -5,7 +5,7 @@ use super::*;
 /// `a` leads four members, of which `d` has this role.
 fn leading_with(role: Role) -> Scenario {
     let mut scenario = voters(&[A, B, C, D]);
-    scenario.leading().is_given_role(D, role);
+    scenario.leading().is_recorded_as(D, role);
     scenario
 }
 
@@ -54,20 +54,20 @@ fn any_node_removes_a_member_that_is_lost_corrupt_or_dismissed_without_a_supervi
 fn no_member_is_removed_if_the_rest_would_lack_a_quorum() {
     let mut scenario = three_voters();
     scenario.leading().silent(&[B]).with(|it| it.cluster().lost.extend([C])).waits(degraded(1, 3));
-    scenario.is_given_role(C, Role::Removing).after_seconds(2).waits(degraded(1, 3));
+    scenario.is_recorded_as(C, Role::Removing).after_seconds(2).waits(degraded(1, 3));
 }
 
 #[test]
 fn the_only_voter_is_not_removed_beside_a_learner() {
     let mut scenario = voters(&[A, B]);
-    scenario.leading().is_given_role(B, Role::Learner).seen.notices.interruption = true;
+    scenario.leading().is_recorded_as(B, Role::Learner).seen.notices.interruption = true;
     scenario.waits(Wait::RemovalWouldCostQuorum { of: "a".to_owned() });
 }
 
 #[test]
 fn a_removal_is_left_to_the_node_that_recorded_it_for_two_seconds() {
     let mut scenario = three_voters();
-    scenario.is_given_role(C, Role::Removing).after_seconds(1).waits(change_of(C));
+    scenario.is_recorded_as(C, Role::Removing).after_seconds(1).waits(change_of(C));
     scenario.after_seconds(1).asks(B, Change::Remove(C));
 }
 
@@ -80,7 +80,7 @@ fn one_change_runs_at_a_time() {
 #[test]
 fn a_removal_that_a_dead_voter_blocks_does_not_hold_up_that_voters_own() {
     let mut scenario = three_voters();
-    scenario.is_given_role(B, Role::Removing).lost(&[C]).records("removing c").asks(B, Change::Remove(C));
+    scenario.is_recorded_as(B, Role::Removing).lost(&[C]).records("removing c").asks(B, Change::Remove(C));
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_leader_hands_over_to_a_healthy_regular_voter_that_stays() {
 #[test]
 fn of_two_last_members_that_are_being_removed_the_corrupt_one_goes_and_the_other_uploads() {
     let mut scenario = voters(&[A, B]);
-    scenario.leading().recorded_as_corrupt(B).is_given_role(A, Role::Removing).is_given_role(B, Role::Removing);
+    scenario.leading().recorded_as_corrupt(B).is_recorded_as(A, Role::Removing).is_recorded_as(B, Role::Removing);
     scenario.after_seconds(2).asks(A, Change::Remove(B)).records("b (b) was removed");
     scenario.stops_for_good("the last member").does(ActionKind::StopEtcd).does(ActionKind::LastUpload);
 }

@@ -30,7 +30,7 @@ fn the_first_comparison_waits_until_the_cluster_has_settled() {
         |it| it.would(ActionKind::Compare),
         &[
             |it| _ = it.silent(&[C]),
-            |it| _ = it.still_learning(C),
+            |it| _ = it.is_recorded_as(C, Role::Learner),
             |it| _ = it.recorded_as_joiner(D),
             |it| it.seen.task = Some(Task::Gate),
         ],

@@ -51,7 +51,7 @@ fn the_turn_is_taken_only_if_it_is_worth_it_and_safe_and_the_cluster_is_whole_an
             |it| it.settings.defrag_is_safe = false,
             |it| it.cluster().defragmenting = Some(C),
             |it| _ = it.silent(&[C]),
-            |it| _ = it.still_learning(C),
+            |it| _ = it.is_recorded_as(C, Role::Learner),
             |it| _ = it.cluster().lost.insert(C),
             |it| _ = it.recorded_as_corrupt(C),
             |it| _ = it.recorded_as_joiner(D),

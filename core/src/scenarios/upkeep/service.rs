@@ -15,7 +15,7 @@ fn only_a_running_voter_that_means_to_stay_is_in_service() {
         &[
             |it| _ = it.etcd_stopped(),
             |it| _ = it.is_told_to_stop(),
-            |it| _ = it.still_learning(A),
+            |it| _ = it.is_recorded_as(A, Role::Learner),
             |it| it.member(A).role = Role::Removing,
             |it| _ = it.cluster().lost.insert(A),
             |it| _ = it.in_phase(Phase::Restoring),
