@@ -10,6 +10,7 @@ mod journal;
 mod members;
 mod narrator;
 mod observe;
+mod rehearsal;
 mod startup;
 mod systemd;
 mod tasks;

@@ -5,17 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use warden_core::model::users::Access;
-use warden_core::model::{
-    Backup, Claim, Generation, JournalEnd, LocalState, Node, Outcome, Record, Task, Verdict, WriteTime,
-};
+use warden_core::model::{Backup, Claim, JournalEnd, LocalState, Node, Outcome, Record, Task, Verdict, WriteTime};
 
+use super::rehearsal::{WITHOUT_TODAYS_USERS, rehearse};
 use super::{Shared, gate};
 use crate::backup::{self, Builder, Damaged, Diverged, Drill, Edits, Uploader, lineage};
 use crate::durable::{blocking, require_room};
 use crate::etcd::{compare, database_in, declare_users};
 use crate::ledger::Ledger;
-
-const WITHOUT_TODAYS_USERS: &str = "cannot read today's users, which `restore --with-users` does without";
 
 pub(super) async fn run(shared: Arc<Shared>, me: Node, task: Task) -> Outcome {
     match carry_out(&shared, &me, task).await {
@@ -71,18 +68,7 @@ async fn carry_out(shared: &Shared, me: &Node, task: Task) -> Result<Outcome> {
             }
             Ok(())
         }
-        Task::Rehearse(request, ref access) => {
-            let scratch = data_dir.scratch()?;
-            if request.keeps_users {
-                require_room_for_users(shared, me, &request.backup).await.context(WITHOUT_TODAYS_USERS)?;
-            }
-            let generation = Generation::NONE;
-            let first_revision = request.backup.revision().saturating_add(1);
-            let (scratch, quota) = (scratch.path(), shared.config.etcd.backend_quota);
-            let builder = Builder { programs, scratch, founder: me, generation, first_revision, acl, access, quota };
-            let edits = Edits { ends_leases: request.ends_leases, users: None };
-            builder.build(Some((ledger, &request.backup)), edits).await.map(drop)
-        }
+        Task::Rehearse(request, access) => rehearse(shared, me, &request, &access).await,
         Task::Verify(snapshot) => backup::verify(ledger, &snapshot.name.into()).await,
         Task::Drill(generation) => {
             let (scratch, live) = (data_dir.scratch()?, shared.dialer.client(&me.endpoint).await?);
@@ -111,16 +97,6 @@ async fn carry_out(shared: &Shared, me: &Node, task: Task) -> Result<Outcome> {
         }
     };
     done.map(|()| Outcome::Done)
-}
-
-/// Today's users come out of a whole snapshot, which may be far larger than the backup. It does not exist yet.
-async fn require_room_for_users(shared: &Shared, me: &Node, backup: &Backup) -> Result<()> {
-    let data = shared.data_dir.state()?.and_then(|state| state.data);
-    let position = async { shared.dialer.client(&me.endpoint).await?.position().await }.await;
-    let has_the_same = data.is_some_and(|data| data.generation == backup.snapshot.generation)
-        && position.is_ok_and(|position| position.users == backup.snapshot.position.users);
-    let size = database_in(shared.data_dir.root()).metadata().map_or(0, |file| file.len());
-    if has_the_same { Ok(()) } else { Ok(require_room(shared.data_dir.root(), size)?) }
 }
 
 /// Damage in a file that we have just made says nothing about its source, or about the next attempt.
