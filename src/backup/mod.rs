@@ -18,7 +18,7 @@ pub use capture::{Captured, capture};
 pub use drill::Drill;
 pub use last_upload::{check_data, upload_stopped_member};
 pub use restore::{Builder, Edits, assemble, export, read_users, verify};
-pub use snapshot::{Diverged, Uploader, check_file};
+pub use snapshot::{Diverged, Uploader, check_file, worth_retrying};
 
 /// Marks an error that lies in the data itself, so that trying again would not help.
 #[derive(Debug, thiserror::Error)]

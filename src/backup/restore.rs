@@ -104,6 +104,7 @@ pub(super) async fn restore(
         History::KeptFrom(revision) => (None, None, revision),
     };
     let (database, mut replayed) = assemble(ledger, backup, scratch, may_compact_to).await?;
+    tracing::debug!("fetched the backup in {:.3}s", started.elapsed().as_secs_f64());
     if let Some(edits) = edits {
         // Users from later on come with a later word on the auth switch.
         replayed.auth_was_on &= edits.users.as_ref().is_none_or(|users| users.revision <= backup.revision());

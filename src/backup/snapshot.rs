@@ -2,13 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
+use futures::{StreamExt, stream};
+use tokio::sync::oneshot;
 use warden_core::model::{Generation, Position, Relation, SnapshotName};
 
-use super::{Captured, archive, blame_the_file, lineage};
+use super::{Captured, Damaged, archive, blame_the_file, lineage};
 use crate::durable::blocking;
 use crate::etcd::{DatabaseFacts, Sample};
 use crate::ledger::Ledger;
+use crate::store::Chunks;
 
 /// Marks the error of data that is not the history which the store holds. It has the evidence.
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +40,11 @@ pub async fn check_file(path: &Path) -> Result<Position> {
     blocking(move || archive::check_hash(&path)).await.map(|()| position)
 }
 
+/// Damage in a file that we have just made says nothing about its source, or about the next attempt.
+pub fn worth_retrying(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<Damaged>() { anyhow!("{error:#}") } else { error }
+}
+
 impl Uploader<'_> {
     async fn describe(&self, database: &Path) -> Result<(SnapshotName, Sample)> {
         let name =
@@ -45,15 +53,27 @@ impl Uploader<'_> {
         Ok((name, blocking(move || Sample::of_database(&database)).await.map_err(blame_the_file)?))
     }
 
+    /// Uploads while `check` runs, and the snapshot appears only once that has passed. The check's error comes first.
+    ///
     /// If it has diverged from the generation's backups, it is filed apart, and the error is `Diverged`.
-    pub async fn captured(&self, captured: Captured) -> Result<SnapshotName> {
+    pub async fn captured(&self, captured: Captured, check: impl Future<Output = Result<()>>) -> Result<SnapshotName> {
+        let (pass, passed) = oneshot::channel();
+        let check = async move { check.await.map(|()| _ = pass.send(())) };
+        let verdict = stream::once(async { Ok(passed.await.map(|()| Vec::new())?) }).boxed();
+        let (checked, uploaded) = tokio::join!(check, self.upload_captured(captured, verdict));
+        checked.and(uploaded.map_err(worth_retrying))
+    }
+
+    async fn upload_captured(&self, captured: Captured, verdict: Chunks) -> Result<SnapshotName> {
         let (mut name, sample) = self.describe(&captured.database).await?;
         let relation =
             lineage::relate(self.ledger, self.generation, &captured.database, name.position.revision).await?;
         if matches!(relation, Relation::Diverges(_)) {
             name.generation = self.generation.diverged();
         }
-        self.ledger.upload_snapshot(&name, archive::pack_captured(captured, &name, sample)).await?;
+        self.ledger
+            .upload_snapshot(&name, archive::pack_captured(captured, &name, sample).chain(verdict).boxed())
+            .await?;
         match relation {
             Relation::Diverges(evidence) => bail!(Diverged(evidence)),
             _ => Ok(name),

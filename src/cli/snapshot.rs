@@ -138,12 +138,13 @@ async fn save(deployment: &Deployment) -> Result<()> {
     let save = async {
         let captured = backup::capture(&client, scratch.path()).await;
         let captured = captured.with_context(|| format!("cannot save to {} (TMPDIR)", scratch.path().display()))?;
-        if let Some(programs) = programs
-            && let Some(damage) = programs.find_damage(&captured.database).await?
-        {
-            bail!("the database of {name} is corrupt, and is not backed up; restart it to have it rebuilt: {damage}");
-        }
-        uploader.captured(captured).await
+        let database = captured.database.clone();
+        let check = async {
+            let Some(programs) = programs else { return Ok(()) };
+            let Some(damage) = programs.find_damage(&database).await? else { return Ok(()) };
+            bail!("the database of {name} is corrupt, and is not backed up; restart it to have it rebuilt: {damage}")
+        };
+        uploader.captured(captured, check).await
     };
     show(Progress::during(&format!("taking a snapshot of {name}"), save).await?)
 }

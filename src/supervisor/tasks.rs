@@ -1,15 +1,15 @@
 //! The slow actions, which run beside the loop and may be cancelled at any await.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use warden_core::model::users::Access;
 use warden_core::model::{Backup, Claim, JournalEnd, LocalState, Node, Outcome, Record, Task, Verdict, WriteTime};
 
 use super::rehearsal::{WITHOUT_TODAYS_USERS, rehearse};
 use super::{Shared, gate};
-use crate::backup::{self, Builder, Damaged, Diverged, Drill, Edits, Uploader, lineage};
+use crate::backup::{self, Builder, Damaged, Diverged, Drill, Edits, Uploader, lineage, worth_retrying};
 use crate::durable::{blocking, require_room};
 use crate::etcd::{compare, database_in, declare_users};
 use crate::ledger::Ledger;
@@ -35,13 +35,14 @@ async fn carry_out(shared: &Shared, me: &Node, task: Task) -> Result<Outcome> {
             let scratch = data_dir.scratch()?;
             let captured = backup::capture(&member, scratch.path()).await?;
             // A corrupt database would pass every checksum, and in time push the sound snapshots out.
-            if let Some(damage) = programs.find_damage(&captured.database).await? {
+            let database = captured.database.clone();
+            let check = async {
+                let Some(damage) = programs.find_damage(&database).await? else { return Ok(()) };
                 bail!(Damaged(format!(
                     "this member's database is corrupt, and is not backed up; restart this node to have it rebuilt: {damage}"
-                )));
-            }
-            let name =
-                Uploader { ledger, generation, node: &me.name }.captured(captured).await.map_err(worth_retrying)?;
+                )))
+            };
+            let name = Uploader { ledger, generation, node: &me.name }.captured(captured, check).await?;
             tracing::debug!("saved {name}");
             ledger.copy_record(&record).await
         }
@@ -99,11 +100,6 @@ async fn carry_out(shared: &Shared, me: &Node, task: Task) -> Result<Outcome> {
     done.map(|()| Outcome::Done)
 }
 
-/// Damage in a file that we have just made says nothing about its source, or about the next attempt.
-fn worth_retrying(error: anyhow::Error) -> anyhow::Error {
-    if error.is::<Damaged>() { anyhow!("{error:#}") } else { error }
-}
-
 /// When the source's last write was made. That is only reported, so it neither fails a build nor holds one up for long.
 async fn last_write(source: Option<(&Ledger, &Backup)>) -> Option<WriteTime> {
     const PATIENCE: Duration = Duration::from_secs(5);
@@ -144,7 +140,9 @@ async fn build(shared: &Shared, me: &Node, claim: &Claim, record: Record, access
     let ((built, data), last_write) =
         tokio::try_join!(builder.build(source, edits), async { Ok(last_write(source).await) })?;
     let uploader = Uploader { ledger: &shared.ledger, generation, node: &me.name };
+    let started = Instant::now();
     uploader.file(&database_in(&built)).await.map_err(worth_retrying)?;
+    tracing::debug!("uploaded the first snapshot in {:.3}s", started.elapsed().as_secs_f64());
     let (data_dir, state) = (shared.data_dir.clone(), LocalState { owner: me.clone(), record, data: Some(data) });
     blocking(move || data_dir.install(&built, &state).map(|()| drop(scratch))).await?;
     Ok(Outcome::Built(last_write))
