@@ -1,7 +1,6 @@
 //! A stopped member's files: applying their log on a private copy, and uploading the result.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
@@ -10,8 +9,15 @@ use warden_core::model::{Generation, LastUpload, Position, Relation, SnapshotNam
 use super::snapshot::facts_of;
 use super::{Damaged, Uploader, blame_the_file, lineage, verify};
 use crate::durable::blocking;
-use crate::etcd::{DataDir, PrivateEtcd, Programs, Startup, commit_to_the_end, copy_member, database_in};
+use crate::etcd::{DataDir, Election, PrivateEtcd, Programs, Startup, commit_to_the_end, copy_member, database_in};
 use crate::ledger::Ledger;
+
+/// A quick election leaves etcd one second to open a database and be seen, before a lease can expire.
+const OPENED_IN_A_MOMENT: u64 = 200 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("a lease may have expired on the private copy, since this host is so slow")]
+struct LeaseInDoubt;
 
 pub struct Uploaded {
     /// The snapshots that were uploaded: none if the store had it all.
@@ -72,12 +78,17 @@ pub async fn upload_stopped_member(
 }
 
 async fn apply(programs: &Programs, data_dir: &DataDir, with_tail: bool) -> Result<Applied> {
-    let applied = async {
+    let apply_after = async |election| {
         let scratch = data_dir.scratch()?;
-        let failure = apply_log(programs, data_dir.root(), scratch.path(), with_tail).await?;
+        let failure = apply_log(programs, data_dir.root(), scratch.path(), with_tail, election).await?;
         anyhow::Ok((scratch, failure))
     };
-    let (copy, failure) = match applied.await {
+    let is_small = database_in(data_dir.root()).metadata().is_ok_and(|file| file.len() <= OPENED_IN_A_MOMENT);
+    let applied = match apply_after(if is_small { Election::Quick } else { Election::Usual }).await {
+        Err(error) if is_small && error.is::<LeaseInDoubt>() => apply_after(Election::Usual).await,
+        other => other,
+    };
+    let (copy, failure) = match applied {
         Ok((copy, failure)) => (Some(copy), failure),
         // The database alone lacks at most its last tenth of a second, which is better than the last snapshot.
         Err(error) if lacks_space(&error) => (None, Some(format!("{error:#}"))),
@@ -108,7 +119,13 @@ async fn store_has(ledger: &Ledger, generation: Generation, position: Position) 
 }
 
 /// Brings a copy of the member's database up to date with its log. Returns why etcd refuses the copy, if it does.
-async fn apply_log(programs: &Programs, data_dir: &Path, scratch: &Path, with_tail: bool) -> Result<Option<String>> {
+async fn apply_log(
+    programs: &Programs,
+    data_dir: &Path,
+    scratch: &Path,
+    with_tail: bool,
+    election: Election,
+) -> Result<Option<String>> {
     let (from, to) = (data_dir.to_owned(), scratch.to_owned());
     let has_log = blocking(move || {
         copy_member(&from, &to)?;
@@ -123,7 +140,7 @@ async fn apply_log(programs: &Programs, data_dir: &Path, scratch: &Path, with_ta
         Err(error) => Some(format!("{:#}", blame_the_file(error).downcast::<Damaged>()?)),
         Ok(()) => None,
     };
-    match PrivateEtcd::start(programs, scratch, Startup::Copy).await? {
+    match PrivateEtcd::start(programs, scratch, Startup::Copy(election)).await? {
         Ok(etcd) => stop_unchanged(etcd, scratch).await.map(|()| tail_failure),
         Err(ending) if ending.may_be_the_data() => Ok(Some(ending.to_string())),
         Err(ending) => bail!("on a private copy, {ending}"),
@@ -132,24 +149,23 @@ async fn apply_log(programs: &Programs, data_dir: &Path, scratch: &Path, with_ta
 
 /// A lease that expired on the copy would make a revision that the cluster never had, and the journal's would be lost.
 async fn stop_unchanged(etcd: PrivateEtcd, data_dir: &Path) -> Result<()> {
-    /// The shortest lease, and the election timeout that a new leader adds to each.
-    const SOONEST_EXPIRY: Duration = Duration::from_secs(3);
-    let (revision, was_seen_late) = (etcd.revision, etcd.led_unseen >= SOONEST_EXPIRY);
+    let (revision, was_seen_late) = (etcd.revision, etcd.was_seen_late);
     etcd.stop().await;
     let facts = facts_of(&database_in(data_dir)).await?;
     let is_in_doubt = facts.ends_with_a_delete && (was_seen_late || facts.position.revision != revision);
-    ensure!(!is_in_doubt, "a lease may have expired on the private copy, since this host is so slow");
+    ensure!(!is_in_doubt, LeaseInDoubt);
     Ok(())
 }
 
 /// Fails with `Damaged` if etcd refuses a private copy of the data, though it runs on an empty directory.
 pub async fn check_data(programs: &Programs, data_dir: &Path, scratch: &Path) -> Result<()> {
     let control = tempfile::tempdir_in(scratch)?;
-    match PrivateEtcd::start(programs, control.path(), Startup::Copy).await? {
+    match PrivateEtcd::start(programs, control.path(), Startup::Copy(Election::Quick)).await? {
         Ok(etcd) => etcd.stop().await,
         Err(ending) => bail!("even on an empty directory, {ending}"),
     }
     drop(control);
-    let failure = apply_log(programs, data_dir, scratch, false).await.context("cannot check the data")?;
+    let failure =
+        apply_log(programs, data_dir, scratch, false, Election::Usual).await.context("cannot check the data")?;
     failure.map_or(Ok(()), |failure| Err(Damaged(failure).into()))
 }

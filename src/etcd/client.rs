@@ -38,6 +38,11 @@ pub struct Status {
 #[error("{0}")]
 pub struct Refused(String);
 
+/// Marks the error of a host that is up, and has nothing at etcd's port.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotListening(String);
+
 const TLS_FAILS: &str = "TLS fails";
 
 impl Refused {
@@ -49,16 +54,19 @@ impl Refused {
 
 fn explain(status: &tonic::Status) -> anyhow::Error {
     let causes = || std::iter::successors(status.source(), |&cause| cause.source());
-    let is_invalid = |cause: &&(dyn Error + 'static)| {
-        cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::InvalidData)
-    };
+    let is =
+        |cause: &(dyn Error + 'static), kind| cause.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == kind);
     // In TLS 1.3 a server refuses our certificate after the handshake, and HTTP/2 passes on only the words.
-    let of_tls = causes().find(|cause| is_invalid(cause) || cause.to_string().contains("received fatal alert"));
+    let of_tls = causes()
+        .find(|cause| is(*cause, io::ErrorKind::InvalidData) || cause.to_string().contains("received fatal alert"));
     let message = status.message();
     match of_tls {
         Some(cause) => Refused(format!("{TLS_FAILS}: {cause}")).into(),
         None if status.code() == Code::PermissionDenied || message.contains("user name is empty") => {
             Refused(message.to_owned()).into()
+        }
+        None if causes().any(|cause| is(cause, io::ErrorKind::ConnectionRefused)) => {
+            NotListening(message.to_owned()).into()
         }
         None => anyhow!("{message}"),
     }

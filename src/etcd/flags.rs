@@ -153,6 +153,7 @@ impl Flags<'_> {
             format!("--auto-compaction-retention={}", config.auto_compaction_retention),
             "--log-level=warn".to_owned(),
         ];
+        arguments.extend(launch.admits_at_once.then(|| "--strict-reconfig-check=false".to_owned()));
         arguments.extend(config.max_request_bytes.map(|bytes| format!("--max-request-bytes={bytes}")));
         arguments.extend(client_tls(&client).into_iter().chain(tls("--peer-", &keeper.peer(certificates))));
         arguments.extend(config.jwt_auth_token_config.as_ref().map(tokens));

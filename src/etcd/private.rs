@@ -26,19 +26,30 @@ const START_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const CLIENT_SOCKET: &str = "client:0";
 const HOST: &str = "client";
 const CERTIFICATE_TTL: Duration = Duration::from_secs(24 * 3600);
+const SHORTEST_LEASE: Duration = Duration::from_secs(1);
+/// With the usual election timeout no lease is shorter than two seconds, and a new leader adds one.
+const USUAL_SOONEST_EXPIRY: Duration = Duration::from_secs(3);
 
 pub enum Startup<'a> {
     /// The founder of a generation, on an empty or a freshly restored directory.
     Founder(&'a Node, Generation),
     /// A copy of a member's files, made a cluster of one so that it applies its log.
-    Copy,
+    Copy(Election),
+}
+
+/// How long a private etcd waits before it leads. A new leader extends every lease by as much.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Election {
+    Quick,
+    Usual,
 }
 
 pub struct PrivateEtcd {
     pub client: Client,
-    /// When it was first seen to lead, and for how long it may have led before that.
+    /// Its revision when it was first seen to lead.
     pub revision: i64,
-    pub led_unseen: Duration,
+    /// A lease may have expired before it was seen.
+    pub was_seen_late: bool,
     process: Process,
     _folder: File,
 }
@@ -65,7 +76,7 @@ impl PrivateEtcd {
             "--quota-backend-bytes=-1",
             "--log-level=warn",
         ]);
-        if matches!(startup, Startup::Copy) {
+        if matches!(startup, Startup::Copy(_)) {
             deny_the_network(&mut command, false)?;
         }
         match startup {
@@ -74,13 +85,16 @@ impl PrivateEtcd {
                 format!("--initial-advertise-peer-urls={}", node.peer_url()),
                 format!("--initial-cluster={}={}", node.name, node.peer_url()),
                 format!("--initial-cluster-token={generation}"),
-                // Even alone, it waits up to one election timeout before it leads.
-                "--heartbeat-interval=20".to_owned(),
-                "--election-timeout=200".to_owned(),
             ]),
             // On a learner etcd panics after it has applied the log, so each entry goes to the file at once.
-            Startup::Copy => command.args(["--force-new-cluster", "--unsafe-no-fsync", "--backend-batch-limit=1"]),
+            Startup::Copy(_) => command.args(["--force-new-cluster", "--unsafe-no-fsync", "--backend-batch-limit=1"]),
         };
+        // Even alone, it waits for an election timeout or two before it leads.
+        let is_quick = !matches!(startup, Startup::Copy(Election::Usual));
+        if is_quick {
+            command.args(["--heartbeat-interval=10", "--election-timeout=50"]);
+        }
+        let started = Instant::now();
         let mut process = Process::spawn(command, |line| tracing::debug!(target: "private-etcd", "{line}"))?;
 
         // A socket's path holds 107 bytes, which a deep data directory would exceed.
@@ -92,14 +106,18 @@ impl PrivateEtcd {
             let mut failed = Instant::now();
             loop {
                 if let Ok(revision) = client.read_linearizably().await {
-                    return (revision, failed.elapsed());
+                    let is_late = match is_quick {
+                        true => started.elapsed() >= SHORTEST_LEASE,
+                        false => failed.elapsed() >= USUAL_SOONEST_EXPIRY,
+                    };
+                    return (revision, is_late);
                 }
                 failed = Instant::now();
-                tokio::time::sleep(Duration::from_millis(20)).await;
+                tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
         tokio::select! {
-            (revision, led_unseen) = ready => Ok(Ok(PrivateEtcd { client, revision, led_unseen, process, _folder: folder })),
+            (revision, was_seen_late) = ready => Ok(Ok(PrivateEtcd { client, revision, was_seen_late, process, _folder: folder })),
             ending = process.ended() => Ok(Err(ending)),
             () = tokio::time::sleep(START_TIMEOUT) => bail!("a private etcd did not start in {START_TIMEOUT:?}"),
         }

@@ -1,12 +1,17 @@
 //! What etcd's members say: of a cluster that the record names, or of one that is to be adopted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::future::{FutureExt, join_all, select_ok};
-use warden_core::model::{Cluster, Endpoint, EtcdMember, Id, MemberList, Probe};
+use futures::future::{join_all, select_ok};
+use warden_core::model::{Cluster, Endpoint, EtcdMember, Id, MemberList, Probe, Role};
 
-use crate::etcd::{Client, Dialer, Refused};
+use crate::etcd::{Client, Dialer, NotListening, Refused};
+
+/// A member believes in its leader for up to two seconds after that has died, and a read hangs meanwhile. Where most
+/// voters have no etcd listening, the read is only for members that the record does not know of yet.
+const HOPELESS_READ: Duration = Duration::from_millis(75);
 
 #[derive(Default)]
 pub struct Answers {
@@ -21,20 +26,56 @@ pub struct Answers {
 
 /// `own` is the member that runs here, which is asked at its true address and is preferred for the member list.
 pub async fn ask_members(dialer: &Dialer, cluster: Option<&Cluster>, own: Option<(Id, &Endpoint)>) -> Answers {
-    let Some(cluster) = cluster else { return Answers::default() };
-    ask(dialer, cluster.id, cluster.members.iter().map(|member| (member.id, &member.node.endpoint)).collect(), own)
-        .await
+    ask_members_in_haste(dialer, cluster, own, Duration::MAX).await
 }
 
-pub(super) async fn ask<'a>(
+/// Like `ask_members`, and a learner that a supervisor is starting has only `patience` to answer.
+pub(super) async fn ask_members_in_haste(
+    dialer: &Dialer,
+    cluster: Option<&Cluster>,
+    own: Option<(Id, &Endpoint)>,
+    patience: Duration,
+) -> Answers {
+    let Some(cluster) = cluster else { return Answers::default() };
+    let endpoints = cluster.members.iter().map(|member| (member.id, &member.node.endpoint)).collect();
+    let is_starting = |id| cluster.member(id).is_some_and(|it| it.role == Role::Learner && it.is_supervised());
+    let haste = Haste {
+        for_probe: &|id| if is_starting(id) { patience } else { Duration::MAX },
+        is_hopeless: &|down| !cluster.some_set_has_quorum(|member| !down.contains(&member.id)),
+    };
+    ask(dialer, cluster.id, endpoints, own, haste).await
+}
+
+/// Asks the members of a cluster that is to be adopted.
+pub(super) async fn ask_strangers(
+    dialer: &Dialer,
+    cluster: Id,
+    members: &[EtcdMember],
+    own: Option<(Id, &Endpoint)>,
+) -> Answers {
+    let haste = Haste { for_probe: &|_| Duration::MAX, is_hopeless: &|_| false };
+    ask(dialer, cluster, members.iter().map(|it| (it.id, &it.endpoint)).collect(), own, haste).await
+}
+
+/// Where an answer is not worth its usual timeout.
+struct Haste<'a> {
+    for_probe: &'a (dyn Fn(Id) -> Duration + Sync),
+    /// Whether there can be no quorum while these members are down.
+    is_hopeless: &'a (dyn Fn(&BTreeSet<Id>) -> bool + Sync),
+}
+
+async fn ask<'a>(
     dialer: &Dialer,
     cluster: Id,
     mut endpoints: BTreeMap<Id, &'a Endpoint>,
     own: Option<(Id, &'a Endpoint)>,
+    haste: Haste<'_>,
 ) -> Answers {
     endpoints.extend(own);
     dialer.retain(|known| endpoints.values().any(|endpoint| *endpoint == known));
-    let probe = async |(id, endpoint): (&Id, &&Endpoint)| (*id, dialer.probe(endpoint, cluster, *id).await);
+    let probe = async |(id, endpoint): (&Id, &&Endpoint)| {
+        (*id, within((haste.for_probe)(*id), dialer.probe(endpoint, cluster, *id)).await)
+    };
     let (mut answering, mut refusals) = (BTreeMap::<Id, (Client, Probe)>::new(), BTreeMap::new());
     let mut wants_a_login = false;
     let mut note_failure = |id: Id, error: anyhow::Error| {
@@ -48,7 +89,13 @@ pub(super) async fn ask<'a>(
             refusals.insert(id, why);
         }
     };
-    for (id, answer) in join_all(endpoints.iter().map(probe)).await {
+    let answers = join_all(endpoints.iter().map(probe)).await;
+    let down = answers.iter().filter(|(_, answer)| answer.as_ref().is_err_and(|error| error.is::<NotListening>()));
+    let is_hopeless = (haste.is_hopeless)(&down.map(|(id, _)| *id).collect());
+    let read = async |client: &Client| {
+        within(if is_hopeless { HOPELESS_READ } else { Duration::MAX }, client.current_members()).await
+    };
+    for (id, answer) in answers {
         match answer {
             Ok(answer) => drop(answering.insert(id, answer)),
             Err(error) => note_failure(id, error),
@@ -58,7 +105,7 @@ pub(super) async fn ask<'a>(
 
     let mut quorum = None;
     if let Some((id, (client, probe))) = own.filter(|(_, (_, probe))| probe.leader.is_some()) {
-        quorum = client.current_members().await.map_err(|error| note_failure(*id, error)).ok();
+        quorum = read(client).await.map_err(|error| note_failure(*id, error)).ok();
         if let Some(list) = quorum.as_mut().filter(|_| probe.leader == Some(*id)) {
             list.position = client.position().await.ok();
         }
@@ -66,7 +113,7 @@ pub(super) async fn ask<'a>(
     if quorum.is_none() {
         let others =
             answering.iter().filter(|(id, (_, probe))| probe.leader.is_some() && own.is_none_or(|(own, _)| own != *id));
-        let reads: Vec<_> = others.map(|(_, (client, _))| client.current_members().boxed()).collect();
+        let reads: Vec<_> = others.map(|(_, (client, _))| Box::pin(read(client))).collect();
         if !reads.is_empty() {
             quorum = select_ok(reads).await.ok().map(|(list, _)| list);
         }
@@ -80,6 +127,10 @@ pub(super) async fn ask<'a>(
     let auth_on = wants_a_login.then_some(true).or(quorum.as_ref().and_then(|list| Some(list.position?.auth_is_on())));
     let probes = answering.into_iter().map(|(id, (_, probe))| (id, probe)).collect();
     Answers { probes, quorum, applied, refusals, auth_on }
+}
+
+async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(limit, call).await?
 }
 
 /// The cluster behind these endpoints, with its members as one of them lists them.

@@ -10,7 +10,9 @@ mod journal;
 mod members;
 mod narrator;
 mod observe;
+mod pace;
 mod rehearsal;
+mod rest;
 mod startup;
 mod systemd;
 mod tasks;
@@ -20,7 +22,7 @@ use std::future::pending;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -40,12 +42,9 @@ use journal::Journal;
 pub use members::{Answers, ask_members, find_cluster};
 use narrator::Narrator;
 use observe::{Look, Observer};
+use pace::Unchanged;
 pub use startup::{bind_address, start};
 
-/// The pace while things are moving, and once one wait has lasted for `BRISK_FOR`.
-const BRISK: Duration = Duration::from_millis(250);
-const STEADY: Duration = Duration::from_secs(1);
-const BRISK_FOR: Duration = Duration::from_secs(15);
 /// An action may succeed without changing what is seen, and must not spin then.
 const BREATH: Duration = Duration::from_millis(10);
 /// A turn that takes longer hangs: this is far more than the timeouts of one observation and one action together.
@@ -158,7 +157,7 @@ impl Supervisor {
 
     async fn turn_until_exit(&mut self) -> Result<()> {
         let mut resting = false;
-        let mut waiting_since = (Instant::now(), "");
+        let mut step_label = Unchanged::new();
         loop {
             systemd::feed_watchdog();
             let journal = self.sources.journal.progress();
@@ -218,20 +217,17 @@ impl Supervisor {
                 return failure.map_or(Ok(()), |failure| Err(anyhow!(failure)));
             }
 
-            if waiting_since.1 != decision.step.label() {
-                waiting_since = (Instant::now(), decision.step.label());
-            }
+            let step_unchanged_for = step_label.note(decision.step.label());
             let pause = match (acted, restful) {
                 (true, _) => BREATH,
                 (_, true) => self.shared.config.check_interval.min(systemd::longest_rest()),
-                _ if waiting_since.0.elapsed() < BRISK_FOR => BRISK,
-                _ => STEADY,
+                _ => pace::pause(step_unchanged_for, self.observer.record_unchanged_for),
             };
             self.observer.fleet.set_resting(restful);
             tokio::select! {
                 () = tokio::time::sleep(fleet::jittered(pause)) => resting = quick_will_do,
                 () = self.observer.fleet.changed() => {}
-                () = observe::change_of_leader_or_alarms(&self.shared, &seen), if restful => {}
+                () = rest::change_in_etcd(&self.shared.dialer, &seen), if restful => {}
                 event = self.sources.next() => self.handle(event)?,
             }
         }

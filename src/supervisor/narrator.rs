@@ -78,6 +78,7 @@ fn is_a_warning(step: &Step) -> bool {
                 | OutOfScope { .. }
                 | VersionMismatch(_)
                 | PeerScheme { .. }
+                | CannotJoin(_)
         ) | Step::Act(
             Action::SetAside(_)
                 | Action::KeepAside

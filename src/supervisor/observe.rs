@@ -6,18 +6,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use warden_core::model::{
-    Adoptable, Audit, Contents, Disk, Endpoint, Fact, Files, ForeignData, Generation, Id, JournalTail, Node,
-    Observation, Phase, Probe, Record, Report, Settings, StoreView, Task,
+    Adoptable, Audit, Contents, Disk, Endpoint, Fact, Files, ForeignData, Generation, Id, Intake, JournalTail, Node,
+    Observation, Phase, Record, Report, Role, Settings, StoreView, Task,
 };
 use warden_core::plan::Planner;
 
 use super::Shared;
 use super::audit::{LeadersWord, ask_leader, list_journal};
 use super::fleet::FleetWatch;
-use super::members::{ask, ask_members, find_cluster};
+use super::members::{ask_members_in_haste, ask_strangers, find_cluster};
+use super::pace::{Unchanged, patience_for_learners};
 use crate::durable::blocking;
 use crate::eco;
-use crate::etcd::{Fingerprint, foreign_below, read_contents, read_foreign};
+use crate::etcd::{Fingerprint, foreign_below, read_contents, read_foreign, read_intake};
 use crate::http::Peers;
 use crate::ledger::RecordTag;
 
@@ -28,7 +29,6 @@ const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
 const JOURNAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Listing the store is what costs money, so a healthy node does it only on every so many turns.
 const QUICK_LOOKS_IN_A_ROW: u32 = 12;
-const ASK_ETCD_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Look {
     pub running: Option<Id>,
@@ -61,6 +61,10 @@ pub struct Observer {
     cut_short: bool,
     /// The data to adopt, as it was read before etcd began to write to it.
     foreign: Option<ForeignData>,
+    /// The member that ran at the last look, and whether the store failed then.
+    last_look: (Option<Id>, bool),
+    sequence: Unchanged<Option<u64>>,
+    pub record_unchanged_for: Duration,
     /// Why members that are up could not be asked in the last observation.
     pub refusals: Vec<String>,
 }
@@ -88,6 +92,9 @@ impl Observer {
             contents: None,
             cut_short: false,
             foreign: None,
+            last_look: (None, false),
+            sequence: Unchanged::new(),
+            record_unchanged_for: Duration::ZERO,
             refusals: Vec::new(),
             shared,
         })
@@ -117,17 +124,22 @@ impl Observer {
             && data.is_some_and(|data| data.stopped_for_good.is_none() && !data.provisional);
         let ledger = &self.shared.ledger;
         let reachable = if could_start { fact(BRIEF_TIMEOUT, ledger, ledger.record()).await.map(drop) } else { Ok(()) };
+        // A store that has just failed must not keep it from being known that etcd serves again.
+        let is_brief = look.stopping || look.running.is_some() && self.last_look == (None, true);
         let store = match reachable {
             // etcd's start waits for a store that answers, but not for one that does not.
             Err(error) if !self.cut_short => Err(error),
-            _ => self.store(look.is_quick, if look.stopping { BRIEF_TIMEOUT } else { TIMEOUT }).await,
+            _ => self.store(look.is_quick, if is_brief { BRIEF_TIMEOUT } else { TIMEOUT }).await,
         };
         self.cut_short = could_start && !self.cut_short && store.is_err();
+        self.last_look = (look.running, store.is_err());
         let record_tag = store.as_ref().ok().map(|(_, record_tag)| record_tag.clone());
         let store = store.map(|(view, _)| view);
 
         let (stored, local) = (store.as_ref().ok().and_then(|store| store.record.valid()), planner.local_record(state));
         let cluster = planner.cluster_to_observe(stored, state);
+        self.record_unchanged_for = self.sequence.note(stored.or(local).map(|record| record.sequence));
+        let patience = patience_for_learners(self.record_unchanged_for);
         let word = match &self.leader {
             _ if look.stopping || !planner.wants_leaders_word(self.started.elapsed(), settings) => {
                 LeadersWord::default()
@@ -167,7 +179,7 @@ impl Observer {
         let listed = fleet.iter().flat_map(|fleet| &fleet.instances);
         let listed = listed.filter_map(|instance| Some((&instance.name, instance.endpoint.as_ref()?)));
         let others = nodes.iter().map(|node| (&node.name, &node.endpoint));
-        let others = others.chain(adopted.clone().map(|member| (&member.name, &member.endpoint))).chain(listed);
+        let others = others.chain(adopted.map(|member| (&member.name, &member.endpoint))).chain(listed);
         // A member that is to be adopted may have our name.
         let is_other =
             |name: &String, endpoint| *name != self.me.name || found.is_some() && endpoint != &self.me.endpoint;
@@ -176,10 +188,8 @@ impl Observer {
         let asked = cluster.filter(|_| !look.stopping || look.running.is_none());
         let etcd = async {
             match &found {
-                Some(Ok((id, _))) => {
-                    ask(&self.shared.dialer, *id, adopted.map(|it| (it.id, &it.endpoint)).collect(), own).await
-                }
-                _ => ask_members(&self.shared.dialer, asked, own).await,
+                Some(Ok((id, members))) => ask_strangers(&self.shared.dialer, *id, members, own).await,
+                _ => ask_members_in_haste(&self.shared.dialer, asked, own, patience).await,
             }
         };
         let (etcd, statuses) = tokio::join!(etcd, self.peers.statuses(others));
@@ -193,6 +203,11 @@ impl Observer {
         let live: BTreeMap<String, Report> =
             statuses.into_iter().filter_map(|(name, status)| Some((name, status.report?))).collect();
 
+        let is_silent_learner = |id: Id| {
+            !etcd.probes.contains_key(&id)
+                && cluster.and_then(|it| it.member(id)).is_some_and(|it| it.role == Role::Learner)
+        };
+        let intake = if look.running.is_some_and(is_silent_learner) { self.intake().await } else { None };
         // On its first start, etcd may have written its files since we looked, and must not seem to have lost them.
         let answers = look.running.is_some_and(|member| etcd.probes.contains_key(&member));
         let lacks_files = disk.as_ref().is_ok_and(|disk| disk.files != Files::Whole);
@@ -236,6 +251,7 @@ impl Observer {
             leader_can_mend,
             disk,
             contents,
+            intake,
             adoptable,
             running: look.running,
             task: look.task,
@@ -291,6 +307,11 @@ impl Observer {
         Some(tail)
     }
 
+    async fn intake(&self) -> Option<Intake> {
+        let root = self.shared.data_dir.root().to_owned();
+        fact(TIMEOUT, "the disk", blocking(move || Ok(read_intake(&root)?))).await.ok()
+    }
+
     async fn data_below(&self) -> Option<String> {
         let root = self.shared.data_dir.root().to_owned();
         let found = fact(TIMEOUT, "the disk", blocking(move || Ok(foreign_below(&root)))).await;
@@ -322,23 +343,5 @@ impl Observer {
         let (view, record_tag) = fact(limit, ledger, read).await?;
         self.listed = Some(view.clone());
         Ok((view, record_tag))
-    }
-}
-
-/// Returns once our etcd has another leader or other alarms than it had. Asking it costs nothing, unlike a look.
-pub(super) async fn change_of_leader_or_alarms(shared: &Shared, seen: &Observation) {
-    let Some(before) = seen.running.and_then(|member| seen.probes.get(&member)) else {
-        return std::future::pending().await;
-    };
-    let alarms = |probe: &Probe| probe.alarms.iter().copied().collect::<BTreeSet<_>>();
-    loop {
-        tokio::time::sleep(ASK_ETCD_EVERY).await;
-        let status = async { shared.dialer.client(&seen.me.endpoint).await?.status().await };
-        if !status
-            .await
-            .is_ok_and(|latest| latest.probe.leader == before.leader && alarms(&latest.probe) == alarms(before))
-        {
-            return;
-        }
     }
 }

@@ -21,6 +21,7 @@ mod harness;
 mod heavy_journal;
 mod hooks;
 mod interruptions;
+mod joins;
 mod journal;
 mod journal_auth;
 mod journal_expiry;

@@ -90,7 +90,7 @@ impl Planner {
         consistency.lift_alarms(situation)?;
         upkeep.alarms.answer(situation, list)?;
         membership.auxiliary.retire_when_due(situation, consistency, record, cluster)?;
-        membership::maintain(situation, consistency, history, record, cluster, list)?;
+        membership.maintain(situation, consistency, history, record, cluster, list)?;
 
         // Nothing is left to do. The node is healthy only if none of these has anything to say.
         consistency.report(situation)?;

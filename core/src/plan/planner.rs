@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::backup::BackupRules;
 use super::generation::{self, GenerationRules, source};
-use super::membership::{self, MembershipRules, hooks};
+use super::membership::{MembershipRules, hooks};
 use super::node::NodeRules;
 use super::report::report;
 use super::upkeep::UpkeepRules;
-use super::upkeep::service::is_in_service;
+use super::upkeep::service::is_fit_for_service;
 use crate::model::{
     Action, Audit, Catalog, Cluster, Decision, Generation, LocalState, Observation, Outcome, Record, Settings,
     SnapshotName, Step, StoreView, Wait,
@@ -34,13 +34,15 @@ impl Planner {
 
         let (situation, consistency) = (&Situation::new(seen, &self.shared, settings), &self.upkeep.consistency);
         let step = self.rules(situation).break_value().unwrap_or(Step::Wait(Wait::Healthy));
-        let report = report(situation, &self.node, &self.generation, &step);
+        let report = report(situation, &self.node, &self.membership, &self.generation, &step);
         let has_foreign_data = situation.data().is_some() && situation.local_record.is_none();
         Decision {
             publish: situation.may_write()
                 && !has_foreign_data
                 && situation.stored_report(&report.name) != Some(&report),
-            in_service: is_in_service(situation, consistency),
+            // The next look may be long in coming, and whoever asks for readiness asks etcd too.
+            in_service: is_fit_for_service(situation, consistency)
+                && (seen.running.is_some() || matches!(step, Step::Act(Action::StartEtcd(_)))),
             requests: hooks::requests(situation, consistency, &step),
             journal: self.backup.journaling(situation, consistency),
             backlog: self.backup.lag.backlog(situation),
@@ -56,7 +58,7 @@ impl Planner {
         let mut conditions = situation.conditions();
         conditions.extend(self.upkeep.conditions(situation));
         conditions.extend(self.node.conditions(situation));
-        conditions.extend(membership::conditions(situation, &self.upkeep.consistency));
+        conditions.extend(self.membership.conditions(situation, &self.upkeep.consistency));
         conditions.extend(generation::conditions(situation));
         // The timers of a lag start with the observation that shows it.
         note_in_backup(&mut self.backup, &mut self.upkeep, |backup| backup.note_observation(situation));

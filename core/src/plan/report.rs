@@ -1,11 +1,18 @@
 //! What this node says about itself. Other nodes take it as evidence, so a doubt is reported as one.
 
 use super::generation::{GenerationRules, adoption};
+use super::membership::MembershipRules;
 use super::node::NodeRules;
 use crate::model::{Action, Disk, Files, Holding, OwnData, Report, Step, Wait};
 use crate::plan::shared::Situation;
 
-pub fn report(situation: &Situation, node: &NodeRules, generation: &GenerationRules, step: &Step) -> Report {
+pub fn report(
+    situation: &Situation,
+    node: &NodeRules,
+    membership: &MembershipRules,
+    generation: &GenerationRules,
+    step: &Step,
+) -> Report {
     let seen = situation.seen;
     let is_held_back = seen.running.is_none() && !matches!(step, Step::Act(Action::StartEtcd(_)));
     let has_stopped_for_good = situation.data().is_some_and(|data| data.stopped_for_good.is_some());
@@ -28,6 +35,12 @@ pub fn report(situation: &Situation, node: &NodeRules, generation: &GenerationRu
         user: situation.settings.user.clone(),
         older_disk: node.older_disk.for_report(is_held_back),
         log_end: seen.contents.filter(|_| has_stopped_for_good).map(|contents| contents.log_end),
+        waits_to_join: situation.data().is_none()
+            && matches!(
+                step,
+                Step::Wait(Wait::OtherChange { .. } | Wait::UnhealthyVoters(_) | Wait::NameOrAddressTaken { .. })
+            ),
+        admits_at_once: membership.admission.is_open(situation),
         reason: reason(situation, step),
     }
 }

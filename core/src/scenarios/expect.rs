@@ -189,7 +189,7 @@ impl Scenario {
 
     fn set_aside(&mut self, aside: Aside) {
         self.disk.aside.extend(match aside {
-            Aside::Keep => None,
+            Aside::Keep | Aside::Discard => None,
             Aside::Stored => Some(None),
             Aside::UntilReplaced(reached) => Some(Some(reached)),
         });

@@ -209,6 +209,8 @@ impl Scenario {
             user: None,
             older_disk: None,
             log_end: None,
+            waits_to_join: false,
+            admits_at_once: false,
             reason: String::new(),
         };
         change(&mut report);

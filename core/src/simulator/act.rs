@@ -25,6 +25,9 @@ impl World {
                 node.etcd_exit = self.hosts[h].etcd.is_none().then(|| "failed to start".to_owned());
             }),
             Action::StopEtcd => {
+                if node.seen.intake.is_some_and(|intake| intake.has_snapshot) {
+                    self.coverage.count("learner restarted");
+                }
                 self.hosts[h].etcd = None;
                 Ok(())
             }
@@ -90,8 +93,11 @@ impl World {
 
     fn set_aside(&mut self, h: usize, aside: Aside) -> Result<(), &'static str> {
         self.reach_disk(h)?;
+        if aside == Aside::Discard {
+            self.check_discard(h);
+        }
         let volume = &mut self.hosts[h].volume;
-        if let Some(data) = volume.replace_member(None).filter(|_| aside != Aside::Keep) {
+        if let Some(data) = volume.replace_member(None).filter(|_| !matches!(aside, Aside::Keep | Aside::Discard)) {
             let note = if let Aside::UntilReplaced(reached) = aside { Some(reached) } else { None };
             let revision = self.rafts[data.raft].view(data.peer).revision;
             volume.aside.push(SetAside { at: self.now, data, revision, note });
@@ -105,15 +111,22 @@ impl World {
     }
 
     fn ask(&mut self, h: usize, endpoint: &Endpoint, change: &Change) -> Result<(), &'static str> {
-        let raft = self.proposer(h, endpoint, change).ok_or("no answer")?.raft;
+        let asked = self.proposer(h, endpoint, change).ok_or("no answer")?;
+        let (raft, is_checked) = (asked.raft, !self.admits_at_once(asked));
+        if *change == Change::AddLearner && self.is_too_soon_to_add(raft) {
+            if is_checked {
+                return Err("unhealthy cluster");
+            }
+            self.coverage.count("admitted at once");
+        }
         if !self.chance(self.rates.timeout * 2) {
-            return self.change_members(raft, h, change);
+            return self.change_members(raft, h, change, is_checked);
         }
         if self.rng.bool() {
-            self.change_members(raft, h, change)?;
+            self.change_members(raft, h, change, is_checked)?;
         } else {
             let lands_at = self.after(0..30_000);
-            self.late.push((lands_at, Late::Change { raft, from: h, change: change.clone() }));
+            self.late.push((lands_at, Late::Change { raft, from: h, change: change.clone(), is_checked }));
         }
         Err("timed out")
     }

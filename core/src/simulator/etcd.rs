@@ -1,6 +1,7 @@
 //! Running etcd members: elections, clients' writes, changes of membership, and what a supervisor can ask them.
 
 use super::host::{Data, Etcd, endpoint};
+use super::joins::ANNOUNCES_AGAIN_AFTER;
 use super::raft::{Entry, Peer, Peers, each, has};
 use super::world::World;
 use crate::model::{Change, Endpoint, EtcdMember, Id, Launch, MemberList, Probe};
@@ -16,8 +17,10 @@ impl World {
         let (raft, running) = (&self.rafts[r], self.running(r));
         let findable = |peer: &Peer| self.hosts[peer.host].address == peer.address;
         let me = &raft.peers[peer];
-        let hears =
-            |p, other: &Peer| p == peer || self.connected(me.host, other.host) && (findable(me) || findable(other));
+        let is_open = |p| !self.is_blocked(r, p) && !self.is_blocked(r, peer);
+        let hears = |p, other: &Peer| {
+            p == peer || self.connected(me.host, other.host) && (findable(me) || findable(other)) && is_open(p)
+        };
         if has(running, peer) { raft.select(running, hears) } else { 0 }
     }
 
@@ -127,12 +130,16 @@ impl World {
         self.rafts[data.raft].peers[data.peer].started = true;
         self.rafts[data.raft].leader.take_if(|leader| *leader == data.peer);
         let answers = has(self.rafts[data.raft].view(data.peer).members, data.peer) && self.chance(300);
-        self.hosts[h].etcd = Some(Etcd { data, answers });
+        let misses_itself = launch.join.is_some() && !self.rafts[data.raft].is_empty_start && self.rng.bool();
+        let announced_at = if misses_itself { self.now + ANNOUNCES_AGAIN_AFTER } else { 0 };
+        self.hosts[h].etcd = Some(Etcd { data, answers, announced_at, admits_at_once: launch.admits_at_once });
     }
 
     pub fn answering(&self, h: usize) -> Option<Data> {
         let host = &self.hosts[h];
-        host.etcd.filter(|etcd| etcd.answers && host.until.etcd_frozen <= self.now).map(|etcd| etcd.data)
+        host.etcd
+            .filter(|etcd| etcd.answers && host.until.etcd_frozen.max(etcd.announced_at) <= self.now)
+            .map(|etcd| etcd.data)
     }
 
     pub fn etcd_at(&self, from: usize, endpoint: &Endpoint) -> Option<Data> {
@@ -199,7 +206,14 @@ impl World {
             .then_some(data)
     }
 
-    pub fn change_members(&mut self, r: usize, from: usize, change: &Change) -> Result<(), &'static str> {
+    /// `is_checked`: the member that was asked makes etcd's checks of the others' health.
+    pub fn change_members(
+        &mut self,
+        r: usize,
+        from: usize,
+        change: &Change,
+        is_checked: bool,
+    ) -> Result<(), &'static str> {
         let (_, followers) = self.quorum(r).ok_or("no leader")?;
         let (address, id) = (self.hosts[from].address, self.new_id());
         let raft = &mut self.rafts[r];
@@ -207,7 +221,7 @@ impl World {
         let find = |id: &Id| raft.peer(*id).filter(|p| has(next.members, *p)).ok_or("no such member");
         match change {
             Change::AddLearner => {
-                if next.members != next.voters || next.voters & !followers != 0 {
+                if next.members != next.voters || is_checked && next.voters & !followers != 0 {
                     return Err("too many learners, or an unhealthy cluster");
                 }
                 if each(next.members).any(|p| raft.peers[p].address == address) {
@@ -222,12 +236,13 @@ impl World {
                     return Err("not a learner that is in sync");
                 }
                 next.voters |= 1 << p;
+                raft.promoted_at = self.now;
             }
             Change::Remove(id) => {
                 let bit = 1 << find(id)?;
                 next = Entry { members: next.members & !bit, voters: next.voters & !bit, ..next };
                 next.removed |= bit;
-                if !next.is_quorum(followers) {
+                if is_checked && !next.is_quorum(followers) {
                     return Err("unhealthy cluster");
                 }
             }

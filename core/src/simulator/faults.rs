@@ -19,6 +19,7 @@ enum Fault {
     FreezeEtcd,
     KillEtcd,
     Partition,
+    BlockPeerPort,
     NoStore,
     NoBackups,
     HangRecorder,
@@ -45,7 +46,8 @@ enum Fault {
 use Fault::*;
 
 /// These may strike several hosts at once. Some come twice, as they are what leads to recoveries.
-const ON_HOSTS: [Fault; 27] = [
+const ON_HOSTS: [Fault; 28] = [
+    BlockPeerPort,
     Crash,
     Reboot,
     Stop,
@@ -168,6 +170,7 @@ impl World {
             FreezeEtcd => host.until.etcd_frozen = until,
             KillEtcd if host.etcd.is_some() => self.etcd_exits(h, "killed"),
             Partition => (host.side, host.until.partitioned) = (self.rng.usize(1..4), until),
+            BlockPeerPort => host.until.peer_port_blocked = until,
             NoStore => host.until.no_store = until,
             NoBackups => host.until.no_backups = until,
             HangRecorder => host.until.recorder_hung = until,

@@ -2,7 +2,7 @@
 
 use super::host::{Data, Host};
 use super::node::Supervisor;
-use super::raft::each;
+use super::raft::{each, has};
 use super::store::Write;
 use super::world::{Late, Millis, World};
 use crate::model::{Backup, Contents, Generation, LocalState, Outcome, Relation};
@@ -113,11 +113,13 @@ impl World {
     pub fn contents(&self, data: Data) -> Contents {
         let (raft, peer) = (&self.rafts[data.raft], &self.rafts[data.raft].peers[data.peer]);
         let log_end = raft.log_end(data.peer);
+        let is_blank = peer.logged == 0 && !has(raft.view(data.peer).members, data.peer);
+        let highest_revision = raft.logged_revision(data.peer) + (log_end.index - peer.logged as u64) as i64;
         Contents {
             cluster: raft.cluster,
             member: peer.id,
-            applied_revision: raft.view(data.peer).revision,
-            highest_revision: raft.logged_revision(data.peer) + (log_end.index - peer.logged as u64) as i64,
+            applied_revision: if is_blank { 1 } else { raft.view(data.peer).revision },
+            highest_revision: if is_blank { 1 } else { highest_revision },
             log_end,
             has_tail: log_end.index > peer.applied as u64,
         }

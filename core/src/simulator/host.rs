@@ -55,6 +55,15 @@ pub struct Etcd {
     pub data: Data,
     /// A member that restarts without a quorum may answer nothing.
     pub answers: bool,
+    /// It answers nothing before this, if the leader's snapshot has covered its announcement.
+    pub announced_at: Millis,
+    pub admits_at_once: bool,
+}
+
+impl Etcd {
+    pub fn new(data: Data, answers: bool) -> Etcd {
+        Etcd { data, answers, announced_at: 0, admits_at_once: false }
+    }
 }
 
 /// When each passing fault ends.
@@ -72,6 +81,8 @@ pub struct Until {
     pub no_cloud: Millis,
     pub no_disk: Millis,
     pub partitioned: Millis,
+    /// A learner that has received nothing yet receives nothing.
+    pub peer_port_blocked: Millis,
     pub unmounted: Millis,
     /// The cloud's answers lack this instance, though it runs.
     pub overlooked: Millis,

@@ -131,6 +131,14 @@ impl World {
         }
     }
 
+    pub fn check_discard(&mut self, h: usize) {
+        let Some(Data { raft, peer }) = self.hosts[h].volume.member else { return };
+        self.coverage.count("learner's files discarded");
+        if self.rafts[raft].logged_revision(peer) > self.rafts[raft].log[0].revision {
+            self.fail(format!("G6: n{h} discards files that hold writes"));
+        }
+    }
+
     pub fn check_deletion(&mut self, h: usize, observed_at: Millis) {
         for SetAside { at, data, revision, .. } in self.hosts[h].volume.aside.clone() {
             let raft = &self.rafts[data.raft];
@@ -360,7 +368,9 @@ impl World {
             host.supervisor.as_ref().is_some_and(|it| it.waits == Some(Wait::Healthy) && it.stop.is_none())
                 && host.volume.aside.is_empty()
                 && host.unmounted.is_none()
-                && host.etcd.is_some_and(|etcd| host.volume.usable() == Some(etcd.data) && etcd.data.raft == r)
+                && host.etcd.is_some_and(|etcd| {
+                    host.volume.usable() == Some(etcd.data) && etcd.data.raft == r && !etcd.admits_at_once
+                })
         });
         let recorded = |p: usize| record.members().iter().any(|it| it.id == raft.peers[p].id && it.role == Role::Voter);
         content

@@ -20,6 +20,7 @@ mod histories;
 mod host;
 mod impostors;
 mod invariants;
+mod joins;
 mod journal;
 mod lag;
 mod moving_in;
@@ -88,6 +89,11 @@ const MUST_HAPPEN: &[&str] = &[
     "other-cluster",
     "tail applied",
     "tail dropped",
+    "cannot-join",
+    "joined past a blocked node",
+    "admitted at once",
+    "learner restarted",
+    "learner's files discarded",
 ];
 
 #[derive(Default)]

@@ -24,7 +24,7 @@ impl World {
             peers.push(Peer { started: true, ..Peer::new(self.new_id(), h, self.hosts[h].address) });
             let (data, starts_at) = (Data { raft: 0, peer: h }, self.after(0..60_000));
             let host = &mut self.hosts[h];
-            (host.volume.member, host.etcd) = (Some(data), Some(Etcd { data, answers: true }));
+            (host.volume.member, host.etcd) = (Some(data), Some(Etcd::new(data, true)));
             (host.starts_at, host.troubled_until) = (starts_at, starts_at);
         }
         let all = (1 << peers.len()) - 1;

@@ -253,6 +253,7 @@ impl World {
         answering.retain(|_| !self.chance(self.rates.error));
         let seen = &mut node.seen;
         seen.probes.clear();
+        seen.intake = self.intake(h);
         seen.probes.extend(answering.iter().map(|data| (self.id(*data), self.probe(*data))));
         seen.quorum = answering.iter().find_map(|data| self.linearizable_list(*data));
         seen.applied_members = own.filter(|_| seen.quorum.is_none()).map(|data| self.applied_list(data));

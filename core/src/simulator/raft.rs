@@ -90,6 +90,7 @@ pub struct Raft {
     pub replaced: bool,
     pub backup_damaged_at: Option<Millis>,
     pub served_at: Option<Millis>,
+    pub promoted_at: Millis,
     /// When each revision was committed, on any branch: the store keeps the one that was left behind.
     pub written_at: Vec<(i64, Millis)>,
     pub term: u64,
@@ -119,6 +120,7 @@ impl Raft {
             replaced: false,
             backup_damaged_at: None,
             served_at: None,
+            promoted_at: 0,
             written_at: Vec::new(),
             term: 0,
             branches: Branches::default(),

@@ -24,7 +24,7 @@ const BLACKOUT: Millis = 45_000;
 /// What a sender has given up on, and may still take effect.
 pub enum Late {
     Write(Write),
-    Change { raft: usize, from: usize, change: Change },
+    Change { raft: usize, from: usize, change: Change, is_checked: bool },
 }
 
 pub struct World {
@@ -80,7 +80,7 @@ impl World {
         });
         if healthy {
             world.coverage.count("healed");
-            world.obstruct_backups();
+            if world.chance(100) { world.obstruct_a_join() } else { world.obstruct_backups() }
         } else {
             world.fail(format!("liveness: {}", world.waits()));
         }
@@ -177,7 +177,9 @@ impl World {
                         self.coverage.count("late swap");
                     }
                 }
-                Late::Change { raft, from, change } => drop(self.change_members(raft, from, &change)),
+                Late::Change { raft, from, change, is_checked } => {
+                    _ = self.change_members(raft, from, &change, is_checked)
+                }
             }
         }
     }

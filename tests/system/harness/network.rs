@@ -108,6 +108,15 @@ impl Network {
         }
     }
 
+    /// Calls to this port get no answer, as behind a firewall. The host's own calls go out.
+    pub async fn block_port(&self, address: &str, port: u16) {
+        succeed(self.on_host(address, Path::new("ip")), &format!("rule add ipproto tcp sport {port} blackhole")).await;
+    }
+
+    pub async fn unblock_port(&self, address: &str, port: u16) {
+        succeed(self.on_host(address, Path::new("ip")), &format!("rule del ipproto tcp sport {port} blackhole")).await;
+    }
+
     pub async fn heal(&self) {
         for address in self.hosts.keys() {
             succeed(self.on_host(address, Path::new("ip")), "neighbour flush dev eth0 nud permanent").await;

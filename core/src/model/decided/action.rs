@@ -33,6 +33,8 @@ pub enum Aside {
     Stored,
     /// The data is deleted only if the store or a quorum has come as far by then.
     UntilReplaced(Reached),
+    /// The files are those of a learner that never received a key. They are deleted at once.
+    Discard,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +43,8 @@ pub struct Launch {
     pub member: Id,
     /// The cluster to join, if this is a learner's first start, on an empty directory.
     pub join: Option<Vec<EtcdMember>>,
+    /// etcd is to accept a new member at once, without its own check of how long the voters have been connected.
+    pub admits_at_once: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +85,7 @@ impl fmt::Display for Action {
             Action::SetAside(Aside::Keep) => {
                 write!(f, "setting the old data aside to keep: the store does not have it")
             }
+            Action::SetAside(Aside::Discard) => write!(f, "deleting the files of a learner that received nothing"),
             Action::SetAside(_) => write!(f, "setting the old data aside"),
             Action::KeepAside => {
                 write!(f, "keeping the old data in warden/kept: it may hold writes that the cluster and the store lack")

@@ -43,6 +43,7 @@ pub enum Wait {
     UnhealthyVoters(Vec<String>),
     Full,
     CatchingUp,
+    CannotJoin(String),
     RemovalWouldCostQuorum { of: String },
     VersionMismatch(String),
     PeerScheme { plain: bool },
@@ -92,6 +93,7 @@ impl Wait {
             Wait::UnhealthyVoters(_) => "unhealthy-voters",
             Wait::Full => "cluster-full",
             Wait::CatchingUp => "catching-up",
+            Wait::CannotJoin(_) => "cannot-join",
             Wait::RemovalWouldCostQuorum { .. } => "removal-unsafe",
             Wait::VersionMismatch(_) => "version-mismatch",
             Wait::PeerScheme { .. } => "peer-scheme-mismatch",
@@ -257,6 +259,7 @@ impl fmt::Display for Wait {
                  a moment before that"
             ),
             Wait::CatchingUp => write!(f, "catching up as a learner"),
+            Wait::CannotJoin(why) => write!(f, "this node cannot join: {why}"),
             Wait::RemovalWouldCostQuorum { of } => write!(f, "not removing {of} yet: the rest would have no quorum"),
         }
     }

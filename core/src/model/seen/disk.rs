@@ -33,6 +33,15 @@ pub struct Contents {
     pub has_tail: bool,
 }
 
+/// What a learner has taken from its leader, as far as its files tell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Intake {
+    /// The size of its database, and of any that is arriving.
+    pub bytes: u64,
+    /// The leader's snapshot has replaced its database.
+    pub has_snapshot: bool,
+}
+
 /// What there is to adopt.
 #[derive(Clone, Debug, Default)]
 pub struct Adoptable {

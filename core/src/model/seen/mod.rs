@@ -6,7 +6,7 @@ mod fleet;
 mod observation;
 mod store;
 
-pub use disk::{Adoptable, Contents, Disk, Files, ForeignData};
+pub use disk::{Adoptable, Contents, Disk, Files, ForeignData, Intake};
 pub use etcd::{Alarm, AlarmKind, EtcdMember, Hashes, MemberList, Probe};
 pub use fleet::{Fate, Fleet, Hook, Instance, Lifecycle, Listing, Notices};
 pub use observation::{Fact, Observation};

@@ -11,8 +11,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::model::{
-    Adoptable, Catalog, Contents, Disk, Fleet, Generation, Id, JournalTail, LocalState, MemberList, Node, Notices,
-    Probe, Record, Report, Scope, StoreView, Task,
+    Adoptable, Catalog, Contents, Disk, Fleet, Generation, Id, Intake, JournalTail, LocalState, MemberList, Node,
+    Notices, Probe, Record, Report, Scope, StoreView, Task,
 };
 
 /// A fact, or why it is unknown. Absence is a known fact, and lives inside `T`.
@@ -46,6 +46,8 @@ pub struct Observation {
     pub disk: Fact<Disk>,
     /// What `member/` holds, if it is whole and readable and our etcd is stopped.
     pub contents: Option<Contents>,
+    /// Known while our etcd runs as a learner and does not answer.
+    pub intake: Option<Intake>,
     pub adoptable: Adoptable,
     /// The member id that our etcd child runs as.
     pub running: Option<Id>,
@@ -109,6 +111,7 @@ impl Observation {
             leader_can_mend: false,
             disk: Err(String::new()),
             contents: None,
+            intake: None,
             adoptable: Adoptable::default(),
             running: None,
             task: None,

@@ -32,6 +32,12 @@ pub struct Report {
     /// The end of the member's log, once the member has stopped for good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_end: Option<LogEnd>,
+    /// The node is no member, and would join but for another member or another join.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waits_to_join: bool,
+    /// The node's etcd accepts a new member at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub admits_at_once: bool,
     pub reason: String,
 }
 

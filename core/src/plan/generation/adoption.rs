@@ -119,7 +119,7 @@ fn run(situation: &Situation, data: &ForeignData) -> Rule {
         return wait(Wait::BackingOff { after: failure.error.clone() });
     }
     let generation = Generation { number: 1, id: data.cluster };
-    act(Action::StartEtcd(Launch { generation, member: data.member, join: None }))
+    act(Action::StartEtcd(Launch { generation, member: data.member, join: None, admits_at_once: false }))
 }
 
 /// A member that was alone may be adopted under any URL, but only by the node that makes the record.

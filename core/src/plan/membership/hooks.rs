@@ -70,6 +70,7 @@ fn is_own_fault(situation: &Situation, step: &Step) -> bool {
                 | Wait::VersionMismatch(_)
                 | Wait::PeerScheme { .. }
                 | Wait::Left
+                | Wait::CannotJoin(_)
         ),
         Step::Act(_) | Step::Exit(_) => false,
     }

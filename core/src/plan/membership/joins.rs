@@ -1,19 +1,24 @@
 //! A node joins by itself, one at a time: it is added as a learner, catches up, and asks to be promoted.
 
-use super::members::{CAUGHT_UP_WITHIN, Members};
-use crate::model::{Change, EtcdMember, Joiner, MAX_VOTERS, Member, Role, Wait};
+use super::admission;
+use super::catching_up::{CatchingUp, has_caught_up};
+use super::members::Members;
+use crate::model::{EtcdMember, Joiner, MAX_VOTERS, Member, Role, Wait};
 use crate::plan::shared::{Condition, PASS, Rule, wait};
 use crate::plan::upkeep::consistency::Consistency;
 use crate::plan::upkeep::versions;
 
 impl Members<'_> {
-    pub fn join(&self, consistency: &Consistency) -> Rule {
+    pub fn join(&self, consistency: &Consistency, catching_up: &CatchingUp) -> Rule {
+        if !self.situation.is_leaving() {
+            catching_up.pause(self.situation)?;
+        }
         if let Some(obstacle) = self.obstacle() {
             return wait(obstacle);
         }
         let me = &self.situation.seen.me;
         match &self.cluster.joiner {
-            Some(joiner) if joiner.boot == self.situation.seen.boot => self.ask(Change::AddLearner),
+            Some(joiner) if joiner.boot == self.situation.seen.boot => admission::ask_to_be_added(self),
             Some(joiner) => wait(Wait::OtherChange { of: joiner.node.name.clone() }),
             None => {
                 consistency.before_joining(self.situation, self.cluster)?;
@@ -73,11 +78,7 @@ impl Members<'_> {
 
     /// Records that our learner is being promoted, once it has caught up. etcd is asked only after that.
     pub fn open_promotion(&self, me: &Member) -> Rule {
-        let caught_up = self
-            .situation
-            .own_probe()
-            .is_some_and(|probe| probe.applied_index.saturating_add(CAUGHT_UP_WITHIN) >= self.list.applied_index);
-        if !caught_up || !self.situation.is_healthy(me.id) || !self.situation.has_whole_data() {
+        if !has_caught_up(self.situation) {
             return wait(Wait::CatchingUp);
         }
         if let Some(other) = self.changing(me.id) {

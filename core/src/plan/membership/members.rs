@@ -42,6 +42,13 @@ impl Members<'_> {
         !is_voter || rest().filter(|member| self.is_dependable(member)).count() >= majority(rest().count())
     }
 
+    /// Another node that would join, were nobody in its way.
+    pub fn waiting_node(&self) -> Option<&str> {
+        let others = self.situation.seen.live_reports.keys().filter(|name| **name != self.situation.seen.me.name);
+        let mut reports = others.filter_map(|name| self.situation.fresh_report(name));
+        reports.find(|report| report.waits_to_join).map(|report| report.name.as_str())
+    }
+
     pub fn stalled_after(&self) -> Duration {
         STALLED_AFTER.min(self.situation.settings.unhealthy_member_ttl)
     }

@@ -3,7 +3,9 @@
 //! Each join, promotion and removal is written to the record before etcd is asked, so that the record always covers
 //! the true voter set. This group depends on `node`, `backup` and `upkeep`.
 
+pub mod admission;
 pub mod auxiliary;
+mod catching_up;
 pub mod hooks;
 pub mod impostors;
 mod joins;
@@ -14,7 +16,9 @@ mod members;
 mod own_member;
 mod removals;
 
+use self::admission::Admission;
 use self::auxiliary::Auxiliary;
+use self::catching_up::CatchingUp;
 use self::impostors::Impostors;
 use self::leadership::Leadership;
 use self::loss::Losses;
@@ -27,7 +31,9 @@ use crate::plan::upkeep::consistency::Consistency;
 
 #[derive(Debug, Default)]
 pub struct MembershipRules {
+    pub admission: Admission,
     pub auxiliary: Auxiliary,
+    catching_up: CatchingUp,
     pub impostors: Impostors,
     pub leadership: Leadership,
     pub losses: Losses,
@@ -36,35 +42,42 @@ pub struct MembershipRules {
 
 impl MembershipRules {
     pub fn note_observation(&mut self, situation: &Situation) {
+        self.catching_up.note_observation(situation);
         self.losses.note_observation(situation);
         self.member_list.note_observation(situation);
     }
 
     pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome, timers: &Timers) {
+        self.admission.note_outcome(action, outcome);
         self.auxiliary.note_outcome(action, outcome, timers.uptime());
+        self.catching_up.note_outcome(action, outcome, timers.uptime());
         self.leadership.note_outcome(action, outcome, timers.uptime());
     }
-}
 
-pub fn conditions(situation: &Situation, consistency: &Consistency) -> Vec<Condition> {
-    [removals::conditions(situation), loss::conditions(situation), hooks::conditions(situation, consistency)].concat()
-}
+    pub fn conditions(&self, situation: &Situation, consistency: &Consistency) -> Vec<Condition> {
+        let of_members = [removals::conditions(situation), loss::conditions(situation)].concat();
+        [of_members, self.catching_up.conditions(situation), hooks::conditions(situation, consistency)].concat()
+    }
 
-/// Removes the members that must go, and then sees to this node's own place. The record must agree with `list`.
-pub fn maintain(
-    situation: &Situation,
-    consistency: &Consistency,
-    history: &History,
-    record: &Record,
-    cluster: &Cluster,
-    list: &MemberList,
-) -> Rule {
-    let members = Members { situation, record, cluster, list };
-    members.finish_removals()?;
-    members.remove_the_dead()?;
-    members.drop_blocked_joiner()?;
-    let Some(me) = situation.own_member(cluster) else { return members.join(consistency) };
-    members.become_or_stay_a_voter(me)?;
-    consistency.report_split(situation)?;
-    members.report_health(history)
+    /// Removes the members that must go, and then sees to this node's own place. The record must agree with `list`.
+    pub fn maintain(
+        &self,
+        situation: &Situation,
+        consistency: &Consistency,
+        history: &History,
+        record: &Record,
+        cluster: &Cluster,
+        list: &MemberList,
+    ) -> Rule {
+        let members = Members { situation, record, cluster, list };
+        members.finish_removals()?;
+        members.remove_the_dead()?;
+        members.drop_blocked_joiner()?;
+        let Some(me) = situation.own_member(cluster) else { return members.join(consistency, &self.catching_up) };
+        members.become_or_stay_a_voter(me, &self.catching_up)?;
+        self.admission.close(&members, me)?;
+        consistency.report_split(situation)?;
+        members.report_health(history)?;
+        admission::report(&members)
+    }
 }

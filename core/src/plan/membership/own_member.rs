@@ -1,5 +1,6 @@
 //! This node's own member: it becomes a voter, moves or leaves, and says how well the cluster is.
 
+use super::catching_up::CatchingUp;
 use super::members::Members;
 use crate::model::{Change, MAX_VOTERS, Member, Role, Wait, majority};
 use crate::plan::backup::history::History;
@@ -8,7 +9,7 @@ use crate::plan::shared::{PASS, Rule, wait};
 
 impl Members<'_> {
     /// Passes only for a voter that stays, and that etcd knows at its true address.
-    pub fn become_or_stay_a_voter(&self, me: &Member) -> Rule {
+    pub fn become_or_stay_a_voter(&self, me: &Member, catching_up: &CatchingUp) -> Rule {
         let situation = self.situation;
         // etcd cannot remove its last member, so the next generation is built from what that one uploads.
         if self.cluster.members.len() == 1 && (me.role == Role::Removing || situation.is_leaving()) {
@@ -34,6 +35,8 @@ impl Members<'_> {
                 _ => situation.stop_for_good(self.record, "it moved while it was a learner"),
             };
         }
+        catching_up.restart_after_snapshot(situation)?;
+        catching_up.give_way_if_stuck(self, me)?;
         if let Some(failure) = situation.retries.etcd_failure().filter(|_| situation.seen.running.is_none()) {
             return wait(Wait::BackingOff { after: failure.error.clone() });
         }

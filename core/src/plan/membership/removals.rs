@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::members::Members;
-use crate::model::{Change, EventKind, Listing, Member, Role};
+use crate::model::{Change, EventKind, Instance, Listing, Member, Node, Role, majority};
 use crate::plan::shared::{Condition, PASS, Rule, Situation};
 use crate::plan::upkeep::defrag;
 
@@ -102,8 +102,41 @@ impl Members<'_> {
                 (silent_for >= self.stalled_after()).then_some("its join has stalled")
             }
             Role::Promoting => (unchanged_for >= self.stalled_after()).then_some("its promotion has stalled"),
-            _ => (silent_for >= self.situation.settings.unhealthy_member_ttl)
+            _ => (self.is_overdue(member) && self.gains_by_removing(member))
                 .then_some("it has been silent for unhealthy-member-ttl"),
         }
+    }
+
+    fn is_overdue(&self, member: &Member) -> bool {
+        self.situation.timers.true_for(&Condition::Silent(member.id)) >= self.situation.settings.unhealthy_member_ttl
+    }
+
+    /// A silent voter that comes back with its disk can complete a quorum, so it keeps its vote until that has a cost.
+    fn gains_by_removing(&self, silent: &Member) -> bool {
+        let situation = self.situation;
+        let its_node_would_rejoin =
+            situation.fresh_report(&silent.node.name).is_some_and(|report| report.member() == Some(silent.id));
+        let group_would_replace_it = situation.settings.replace_unhealthy;
+        // Either the silent member is not expected back, or it keeps another from going.
+        let someone_is_to_go = self.cluster.members.iter().any(|member| self.is_unwanted(member));
+        // An alarm is lifted only once every member has answered.
+        let holds_up_others = self.waiting_node().is_some() || situation.alarms().next().is_some();
+        let (voters, overdue) = (self.voters().count(), self.voters().filter(|it| self.is_overdue(it)).count());
+        let lowers_the_quorum = majority(voters - overdue) < majority(voters);
+        its_node_would_rejoin || group_would_replace_it || someone_is_to_go || holds_up_others || lowers_the_quorum
+    }
+
+    fn is_unwanted(&self, member: &Member) -> bool {
+        let Node { name, endpoint, .. } = &member.node;
+        // An unsupervised member's name need not be that of its instance.
+        let is_its_instance = |instance: &Instance| {
+            instance.name == *name
+                || member.is_unsupervised() && instance.endpoint.iter().any(|it| it.address == endpoint.address)
+        };
+        member.role == Role::Removing
+            || self.cluster.is_lost(member)
+            || self.cluster.corrupt.contains(&member.id)
+            || self.record.dismissed.contains(name)
+            || self.situation.seen.fleet.as_ref().is_ok_and(|fleet| !fleet.wanted().any(is_its_instance))
     }
 }

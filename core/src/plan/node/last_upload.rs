@@ -96,9 +96,12 @@ impl LastUploads {
         if still_counts || record.paused && is_current {
             return PASS;
         }
+        let has_no_key = situation.seen.contents.is_some_and(|contents| contents.highest_revision <= 1);
         act(Action::SetAside(match quorum {
             _ if situation.is_corrupt() => Aside::Keep,
             _ if data.uploaded_whole || disk.files == Files::Missing => Aside::Stored,
+            // A node that cannot join would otherwise fill its disk with its attempts.
+            Some(_) if data.etcd_minor.is_none() && has_no_key => Aside::Discard,
             None if !data.uploaded => Aside::Keep,
             _ => aside::until_replaced(situation, record, data, quorum.map(|list| list.revision)),
         }))

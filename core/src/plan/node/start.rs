@@ -53,7 +53,15 @@ impl Starts {
         match situation.retries.etcd_backing_off() {
             // The other rules go on meanwhile: the record may be what this member needs to hear, or to change.
             Some(_) => PASS,
-            None => act(Action::StartEtcd(Launch { generation: data.generation, member: data.member, join })),
+            None => {
+                let admits_at_once = should_admit_at_once(situation, data);
+                act(Action::StartEtcd(Launch {
+                    generation: data.generation,
+                    member: data.member,
+                    join,
+                    admits_at_once,
+                }))
+            }
         }
     }
 
@@ -79,4 +87,16 @@ fn is_first_start(situation: &Situation, record: &Record, data: &OwnData) -> boo
         && member.is_some_and(|member| {
             member.role == Role::Learner && member.supervisor == Supervisor::Run(situation.seen.boot)
         })
+}
+
+/// Whether our learner is to be the second voter, while a third node is up. `membership/admission.rs` has the rest.
+fn should_admit_at_once(situation: &Situation, data: &OwnData) -> bool {
+    /// With a larger database, the restart that brings etcd's check back takes longer than the check.
+    const LARGEST_DATABASE: i64 = 256 << 20;
+    let (Some(list), Ok(fleet)) = (&situation.seen.quorum, &situation.seen.fleet) else { return false };
+    let others_that_are_up = fleet.wanted().filter(|it| situation.seen.live_reports.contains_key(&it.name));
+    list.members.len() == 2
+        && list.member(data.member).is_some_and(|own| own.learner)
+        && others_that_are_up.filter(|it| it.name != situation.seen.me.name).count() >= 2
+        && situation.seen.probes.values().all(|probe| probe.database_size <= LARGEST_DATABASE)
 }

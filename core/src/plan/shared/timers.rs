@@ -25,6 +25,12 @@ pub enum Condition {
 
     /// The member is unhealthy, while the others have a quorum.
     Silent(Id),
+    /// Our learner has not caught up, and has never had more than this.
+    Standstill {
+        member: Id,
+        bytes: u64,
+        applied_index: u64,
+    },
     /// The cloud does not know this instance.
     Forgotten(String),
     /// The cluster serves, and this node is not a caught-up voter of it.

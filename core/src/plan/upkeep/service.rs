@@ -4,8 +4,12 @@ use super::consistency::Consistency;
 use crate::model::{Phase, Role, Task};
 use crate::plan::shared::Situation;
 
-/// Whether this node is a voter that means to stay, and that upkeep has not taken out of service.
 pub fn is_in_service(situation: &Situation, consistency: &Consistency) -> bool {
+    situation.seen.running.is_some() && is_fit_for_service(situation, consistency)
+}
+
+/// Whether this node is a voter that means to stay, and that upkeep has not taken out of service.
+pub fn is_fit_for_service(situation: &Situation, consistency: &Consistency) -> bool {
     let seen = situation.seen;
     let active = situation.newest_record().filter(|record| record.phase == Phase::Active);
     let member = active.and_then(|record| situation.own_member(record.cluster.as_ref()?));
@@ -15,7 +19,6 @@ pub fn is_in_service(situation: &Situation, consistency: &Consistency) -> bool {
     let is_defragmenting =
         situation.has_defrag_turn() && (situation.trusted().is_some() || seen.task == Some(Task::Defragment));
     votes
-        && seen.running.is_some()
         && !seen.stopping
         && !situation.is_leaving()
         && !situation.is_corrupt()

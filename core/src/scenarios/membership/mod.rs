@@ -1,6 +1,8 @@
 //! Scenarios for who is in a running cluster, and the verbs that several of them need.
 
+mod admission;
 mod auxiliary;
+mod catching_up;
 mod hooks;
 mod impostors;
 mod joins;
@@ -37,6 +39,11 @@ impl Scenario {
     fn etcd_drops(&mut self, id: Id) -> &mut Self {
         self.members.retain(|member| member.id != id);
         self.silent(&[id])
+    }
+
+    /// This node is listed, has an empty disk, and says that it would join.
+    fn waits_to_join(&mut self, id: Id) -> &mut Self {
+        self.is_listed(id).reports_live(id, |report| (report.data, report.waits_to_join) = (Holding::Nothing, true))
     }
 
     fn has_no_supervisor(&mut self, id: Id) -> &mut Self {

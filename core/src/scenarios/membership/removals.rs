@@ -1,6 +1,7 @@
 //! Removing members that are lost, corrupt or silent.
 
 use super::*;
+use crate::scenarios::cases::prepared;
 
 /// `a` leads four members, of which `d` has this role.
 fn leading_with(role: Role) -> Scenario {
@@ -9,9 +10,42 @@ fn leading_with(role: Role) -> Scenario {
     scenario
 }
 
+/// Three voters in a group that replaces what is broken, so that a removal always gains something.
+fn replacing() -> Scenario {
+    prepared(three_voters(), |it| it.settings.replace_unhealthy = true)
+}
+
+#[test]
+fn a_silent_voter_keeps_its_vote_where_its_removal_would_gain_nothing() {
+    let mut scenario = three_voters();
+    scenario.leading().silent(&[C]).after_seconds(3600).waits(degraded(2, 3));
+    scenario.reports_live(C, |report| report.data = Holding::Unknown).waits(degraded(2, 3));
+    scenario.cloud_down().waits_saying("waiting for the cloud");
+    voters(&[A, B, C, D, E]).leading().silent(&[C]).after_seconds(3600).waits(degraded(4, 5));
+}
+
+#[test]
+fn a_silent_voter_is_removed_where_that_gains_something() {
+    let gains: [Twist; 7] = [
+        |it| it.waits_to_join(D),
+        |it| it.reports_live(C, |_| {}),
+        |it| it.with(|it| it.settings.replace_unhealthy = true),
+        |it| it.with(|it| it.fleet().instances.retain(|instance| instance.name != "c")),
+        |it| it.recorded_as_dismissed(C),
+        |it| it.is_on_its_way_out(B),
+        |it| it.all_say(|probe| probe.database_size = 1 << 30).etcd_raises(AlarmKind::NoSpace, A),
+    ];
+    for gain in gains {
+        gain(three_voters().leading().silent(&[C]).after_seconds(30)).records("removing c (c): it has been silent");
+    }
+    // Three voters survive as much as four with a silent one, and more than five with two.
+    leading_with(Role::Voter).silent(&[C]).after_seconds(30).records("removing c");
+    voters(&[A, B, C, D, E]).leading().silent(&[C, D]).after_seconds(30).records("removing c");
+}
+
 #[test]
 fn the_leader_removes_a_member_that_has_been_silent_for_the_ttl() {
-    let mut scenario = three_voters();
+    let mut scenario = replacing();
     scenario.leading().silent(&[C]).after_seconds(29).waits(degraded(2, 3)).after_seconds(1).records("removing c");
     assert_eq!(scenario.cluster().removal_index, 20);
     scenario.asks(A, Change::Remove(C)).records("c (c) was removed").waits(degraded(2, 3));
@@ -19,14 +53,14 @@ fn the_leader_removes_a_member_that_has_been_silent_for_the_ttl() {
 
 #[test]
 fn a_follower_removes_nobody_for_silence() {
-    three_voters().silent(&[C]).after_seconds(600).waits(degraded(2, 3));
+    replacing().silent(&[C]).after_seconds(600).waits(degraded(2, 3));
 }
 
 #[test]
 fn silence_counts_anew_after_an_answer_a_pause_or_a_lost_quorum() {
     let breaks: [Twist; 3] = [|it| it.answers(C), Scenario::paused, |it| it.silent(&[B])];
     for interruption in breaks {
-        let mut scenario = three_voters();
+        let mut scenario = replacing();
         interruption(scenario.leading().silent(&[C]).after_seconds(29)).after_seconds(1).record().paused = false;
         scenario.answers(B).silent(&[C]).after_seconds(29).waits(degraded(2, 3));
     }
@@ -34,7 +68,7 @@ fn silence_counts_anew_after_an_answer_a_pause_or_a_lost_quorum() {
 
 #[test]
 fn a_supervisor_that_was_frozen_counts_only_twenty_seconds_of_that_as_silence() {
-    let mut scenario = three_voters();
+    let mut scenario = replacing();
     scenario.leading().silent(&[C]).waits(degraded(2, 3)).seen.uptime += Duration::from_secs(600);
     scenario.after_seconds(9).waits(degraded(2, 3)).after_seconds(1).records("removing c");
 }
@@ -112,7 +146,12 @@ fn of_two_last_members_that_are_being_removed_the_corrupt_one_goes_and_the_other
 fn a_join_that_stalls_is_finished_by_removing_the_joiner() {
     let cases: [(Role, Twist, u64, &str); 4] = [
         (Role::Learner, |it| it.silent(&[D]), 30, "its join has stalled"),
-        (Role::Learner, |it| it.silent(&[D]).has_no_supervisor(D), 300, "silent for unhealthy-member-ttl"),
+        (
+            Role::Learner,
+            |it| it.silent(&[D]).has_no_supervisor(D).reports_live(E, |it| it.waits_to_join = true),
+            300,
+            "silent for unhealthy-member-ttl",
+        ),
         (Role::Learner, |it| it.silent(&[D]).reports_live(D, |it| it.etcd_running = true), 1800, "has not caught up"),
         (Role::Promoting, |it| it, 30, "its promotion has stalled"),
     ];

@@ -13,7 +13,7 @@ fn only_a_running_voter_that_means_to_stay_is_in_service() {
         three_voters,
         is_in_service,
         &[
-            |it| _ = it.etcd_stopped(),
+            |it| _ = it.etcd_crashes(2),
             |it| _ = it.is_told_to_stop(),
             |it| _ = it.is_recorded_as(A, Role::Learner),
             |it| it.member(A).role = Role::Removing,
@@ -42,4 +42,9 @@ fn a_turn_that_cannot_be_given_back_keeps_a_member_out_only_while_it_is_being_de
     assert!(is_in_service(scenario.store_down()));
     scenario.seen.task = Some(Task::Defragment);
     assert!(!is_in_service(&mut scenario));
+}
+
+#[test]
+fn a_voter_is_in_service_from_the_step_that_starts_its_etcd() {
+    assert!(three_voters().store_down().etcd_stopped().look().in_service);
 }
