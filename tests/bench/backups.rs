@@ -1,5 +1,6 @@
 //! Snapshots, restores and replays, and how they grow with the database.
 
+use std::process::Stdio;
 use std::time::Instant;
 
 use futures::future::join_all;
@@ -7,10 +8,12 @@ use serde_json::json;
 use tokio::process::Command;
 
 use crate::faults::{all_vote, first_write};
+use crate::harness::bucket::BUCKET;
 use crate::harness::node::kill;
+use crate::harness::objects::Objects;
 use crate::harness::plain::PlainEtcd;
 use crate::harness::site::Run;
-use crate::harness::tools::etcd_tool;
+use crate::harness::tools::{etcd_tool, tool};
 use crate::harness::{Node, Platform, Site};
 use crate::{Samples, load, report, running, runs, time_until};
 
@@ -59,7 +62,7 @@ pub async fn snapshot_and_restore() {
     report(
         &format!("snapshot of 500 MB, to {megabytes} MB in files, s"),
         compared(&ours, "etcdctl", &etcdctl),
-        "1.25 ×",
+        "1.2 ×",
     );
 
     report("the check of every page, which ours include and the baselines do not, s", check, "");
@@ -118,6 +121,32 @@ pub async fn replay() {
     );
 }
 
+/// The baseline of a recovery: a download through `zstd -d`, `etcdutl snapshot restore`, and one etcd until a write.
+async fn restore_by_hand(site: &mut Site) -> f64 {
+    let Objects::S3(bucket, _) = &site.store else { panic!("this store is not S3") };
+    let listed = bucket.client.list_objects_v2().bucket(BUCKET).send().await.unwrap();
+    let key = listed.contents().iter().filter_map(|object| object.key()).rfind(|key| key.ends_with(".db.zst")).unwrap();
+    let (folder, address) = (tempfile::tempdir().unwrap(), site.network.add_host(100).await);
+    let (file, data) = (folder.path().join("snapshot.db"), folder.path().join("data"));
+    level_the_field();
+
+    let started = Instant::now();
+    let mut zstd = tool("zstd").args(["-d", "-q", "-o"]).arg(&file).stdin(Stdio::piped()).spawn().unwrap();
+    let body = bucket.client.get_object().bucket(BUCKET).key(key).send().await.unwrap().body;
+    tokio::io::copy_buf(&mut body.into_async_read(), &mut zstd.stdin.take().unwrap()).await.unwrap();
+    assert!(zstd.wait().await.unwrap().success());
+    Run::of(etcd_tool("etcdutl").args(["snapshot", "restore"]).arg(&file).arg("--data-dir").arg(&data))
+        .await
+        .succeeded();
+    let (mut etcd, url) = (etcd_tool("etcd"), format!("http://{address}:2379"));
+    etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url, "--quota-backend-bytes=4294967296"]);
+    etcd.args(["--listen-peer-urls", &format!("http://{address}:2380"), "--data-dir"]).arg(&data);
+    let mut etcd = etcd.stderr(Stdio::null()).spawn().unwrap();
+    let seconds = first_write(&[address], started).await;
+    etcd.kill().await.unwrap();
+    seconds
+}
+
 fn most(site: &Site, field: &str) -> f64 {
     site.nodes.iter().filter_map(|node| Some(load::memory(node.pid()?, field))).fold(0.0, f64::max)
 }
@@ -148,7 +177,8 @@ pub async fn by_size() {
 
         kill(&site.nodes).await;
         node.wipe();
-        rustix::fs::sync();
+        let baseline = restore_by_hand(&mut site).await;
+        level_the_field();
         site.grow(3).await;
         let (started, addresses) = (Instant::now(), site.addresses.lock().unwrap().clone());
         let (write, voters) = (first_write(&addresses, started).await, all_vote(&site, started).await);
@@ -160,8 +190,12 @@ pub async fn by_size() {
         report(&format!("supervisor memory at {size}, peak, MiB"), peaks, "100");
         report(
             &format!("all wiped at {size}, on S3, s"),
-            format!("{write:.1} to first write, {voters:.1} to three voters"),
-            "linear in size",
+            format!(
+                "{write:.1} to first write, {:.2} ×; {voters:.1} to three voters, {:.2} ×; by hand {baseline:.1}",
+                write / baseline,
+                voters / baseline
+            ),
+            "1.5 × and 3 ×, at 2 GB",
         );
     }
 }

@@ -1,6 +1,7 @@
 //! How long each fault takes to heal, and how much the worst one loses.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures::future::{join_all, select_ok};
@@ -9,13 +10,14 @@ use serde_json::json;
 use crate::harness::node::{etcd_at, kill};
 use crate::harness::plain::PlainCluster;
 use crate::harness::s3_proxy::Fault;
-use crate::harness::{Clients, Platform, Site};
+use crate::harness::{Clients, Node, Platform, Site};
 use crate::{Samples, report, running, runs, site, time_until};
 
-/// Every node answers a linearizable read as a voter.
+/// Every node answers a linearizable read as a voter, and none has a restart ahead of it.
 pub async fn all_vote(site: &Site, started: Instant) -> f64 {
-    time_until(started, async || join_all(site.nodes.iter().map(|node| node.is_ready())).await.iter().all(|it| *it))
-        .await
+    let votes =
+        async |node: &Rc<Node>| node.is_ready().await && node.status().await["report"]["admits_at_once"] != true;
+    time_until(started, async || join_all(site.nodes.iter().map(votes)).await.iter().all(|it| *it)).await
 }
 
 /// Tries all addresses at once, and does not wait long for a request that an election has swallowed.
@@ -43,8 +45,8 @@ async fn add_a_day_of_segments(site: &Site) {
 }
 
 pub async fn recovery_times() {
-    let [mut boot, mut one, mut restart, mut plain, mut majority, mut all, mut day] =
-        [(); 7].map(|()| Samples::default());
+    let [mut boot, mut one, mut restart, mut plain, mut plain_boot, mut day] = [(); 6].map(|()| Samples::default());
+    let [mut majority, mut all] = [(); 2].map(|()| [(); 2].map(|()| Samples::default()));
     for _ in 0..runs(5) {
         let mut site = site(Platform::Static, 3, json!({})).await;
         let addresses = site.addresses.lock().unwrap().clone();
@@ -63,10 +65,12 @@ pub async fn recovery_times() {
         site.start_all();
         restart.0.push(first_write(&addresses, started).await);
 
-        for (samples, wiped) in [(&mut majority, 2), (&mut all, 3)] {
+        for ([write, voters], wiped) in [(&mut majority, 2), (&mut all, 3)] {
             site.healthy().await;
             site.wipe_and_restart(&site.nodes[..wiped]).await;
-            samples.0.push(first_write(&addresses, Instant::now()).await);
+            let started = Instant::now();
+            write.0.push(first_write(&addresses, started).await);
+            voters.0.push(all_vote(&site, started).await);
         }
         site.healthy().await;
         kill(&site.nodes).await;
@@ -75,19 +79,24 @@ pub async fn recovery_times() {
         day.0.push(first_write(&addresses, Instant::now()).await);
         kill(&site.nodes).await;
 
-        let mut cluster = PlainCluster::start(&mut site.network, 3).await;
-        first_write(&cluster.addresses, Instant::now()).await;
+        let (mut cluster, started) = (PlainCluster::start(&mut site.network, 3).await, Instant::now());
+        for address in cluster.addresses.chunks(1) {
+            first_write(address, started).await;
+        }
+        plain_boot.0.push(started.elapsed().as_secs_f64());
         cluster.kill().await;
         let started = Instant::now();
         cluster.start_all();
         plain.0.push(first_write(&cluster.addresses, started).await);
     }
-    report("nothing to three voters, s", boot, "10");
+    report("nothing to three voters, s", format!("{boot}; plain etcd {plain_boot}"), "3");
     report("one disk wiped, to three voters, s", one, "10");
     report("all killed, disks kept, to first write, s", format!("{restart}; plain etcd {plain}"), "plain + 1");
-    report("majority wiped, to first write, s", majority, "6");
-    report("all wiped, to first write, s", all, "6");
+    report("majority wiped, to first write, s", &majority[0], "2");
+    report("majority wiped, to three voters, s", &majority[1], "3");
+    report("all wiped, to first write, s", &all[0], "2");
     report("the same, with 86,400 older segments in the store, s", day, "no slower");
+    report("all wiped, to three voters, s", &all[1], "3");
 }
 
 pub async fn writes_lost() {
