@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -116,7 +116,12 @@ fn write(database: &Path, name: SnapshotName, sample: Sample, mut output: impl W
     let file_size = file.metadata()?.len();
     let database_size = write_header(name, sample, file_size, &mut output)?;
     write_body(output, |encoder| {
-        let hash = copy_hashing(&mut file, database_size, encoder)?;
+        // Each takes about a second for a gigabyte, and a recovery waits for both.
+        let (copied, hash) = std::thread::scope(|scope| {
+            let hashing = scope.spawn(|| copy_hashing(&mut File::open(database)?, database_size, &mut io::sink()));
+            (copy(&mut file, database_size, encoder), hashing.join())
+        });
+        let hash = copied.and(hash.map_err(|_| anyhow!("the database could not be hashed"))?)?;
         if has_hash(file_size) && read_array(&mut file)? != hash {
             return Err(damaged("the database does not match its SHA-256"));
         }

@@ -15,7 +15,8 @@ use super::{Damaged, archive, blame_the_file, journal};
 use crate::config::{Acl, CLIENT_SECTION};
 use crate::durable::{CarefulFile, blocking, create_dir, require_room};
 use crate::etcd::{
-    Client, NoPasswordUsers, PrivateEtcd, Programs, Startup, UserTables, declare_users, renumber_leases,
+    Client, NoPasswordUsers, PrivateEtcd, Programs, Startup, UserTables, database_in, declare_users, merge_stub,
+    renumber_leases, write_stub,
 };
 use crate::ledger::Ledger;
 
@@ -110,7 +111,7 @@ pub(super) async fn restore(
         replayed.auth_was_on &= edits.users.as_ref().is_none_or(|users| users.revision <= backup.revision());
         edits.apply(database.clone()).await.with_context(|| format!("cannot use the snapshot {}", backup.snapshot))?;
     }
-    require_room(scratch, database.metadata()?.len() + NEW_LOG_SIZE)?;
+    require_room(scratch, NEW_LOG_SIZE)?;
     let facts = facts_of(&database).await.with_context(|| format!("cannot use the snapshot {}", backup.snapshot))?;
     let last_key_revision = facts.last_key_revision;
     let bump = first_revision.map(|first| first.saturating_sub(last_key_revision).max(1));
@@ -121,11 +122,24 @@ pub(super) async fn restore(
             None => Ok(()),
         }
     };
-    // Damage ends both at once, and is the better reason if etcdutl has failed too.
-    let copy = async { Ok(programs.restore(&database, data_dir, founder, generation, bump).await) };
-    tokio::try_join!(check, copy)?.1?;
+    let restore_stub = async {
+        let (from, stub) = (database.clone(), scratch.join("stub.db"));
+        let stub = blocking(move || write_stub(&from, &stub).map(|()| stub)).await?;
+        programs.restore(&stub, data_dir, founder, generation, bump).await?;
+        anyhow::Ok(tokio::fs::remove_file(stub).await?)
+    };
+    // etcd would wait for the disk at its start, and the check does not need it.
+    let sync = async { anyhow::Ok(tokio::fs::File::open(&database).await?.sync_data().await?) };
+    // Damage ends all at once, and is the better reason if something else has failed too.
+    tokio::try_join!(check, async { Ok(tokio::try_join!(restore_stub, sync)) })?.1?;
+    let in_place = database_in(data_dir);
+    blocking(move || {
+        merge_stub(&in_place, &database)?;
+        std::fs::set_permissions(&database, in_place.metadata()?.permissions())?;
+        Ok(std::fs::rename(&database, &in_place)?)
+    })
+    .await?;
     tracing::debug!("restored the data directory in {:.3}s", started.elapsed().as_secs_f64());
-    tokio::fs::remove_file(database).await?;
     Ok(replayed)
 }
 
