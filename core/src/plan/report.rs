@@ -35,13 +35,21 @@ pub fn report(
         user: situation.settings.user.clone(),
         older_disk: node.older_disk.for_report(is_held_back),
         log_end: seen.contents.filter(|_| has_stopped_for_good).map(|contents| contents.log_end),
-        waits_to_join: situation.data().is_none()
-            && matches!(
-                step,
-                Step::Wait(Wait::OtherChange { .. } | Wait::UnhealthyVoters(_) | Wait::NameOrAddressTaken { .. })
-            ),
+        waits_to_join: waits_to_join(situation, step),
         admits_at_once: membership.admission.is_open(situation),
         reason: reason(situation, step),
+    }
+}
+
+fn waits_to_join(situation: &Situation, step: &Step) -> bool {
+    match step {
+        Step::Wait(Wait::OtherChange { .. } | Wait::UnhealthyVoters(_) | Wait::NameOrAddressTaken { .. }) => {
+            situation.data().is_none()
+        }
+        // The member in its way is its own.
+        Step::Wait(Wait::Mount { .. }) => true,
+        Step::Wait(Wait::BackingOff { .. }) => situation.retries.etcd_failure().is_some(),
+        _ => false,
     }
 }
 

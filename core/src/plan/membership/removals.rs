@@ -114,8 +114,7 @@ impl Members<'_> {
     /// A silent voter that comes back with its disk can complete a quorum, so it keeps its vote until that has a cost.
     fn gains_by_removing(&self, silent: &Member) -> bool {
         let situation = self.situation;
-        let its_node_would_rejoin =
-            situation.fresh_report(&silent.node.name).is_some_and(|report| report.member() == Some(silent.id));
+        let its_node_would_rejoin = situation.fresh_report(&silent.node.name).is_some_and(|report| report.etcd_running);
         let group_would_replace_it = situation.settings.replace_unhealthy;
         // Either the silent member is not expected back, or it keeps another from going.
         let someone_is_to_go = self.cluster.members.iter().any(|member| self.is_unwanted(member));

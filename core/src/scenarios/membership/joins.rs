@@ -78,3 +78,14 @@ fn a_learner_is_promoted_once_it_is_within_a_thousand_entries() {
 fn a_promotion_waits_for_a_change_that_is_under_way() {
     running_learner().is_recorded_as(C, Role::Promoting).waits(change_of(C));
 }
+
+#[test]
+fn a_node_says_that_it_waits_to_join_only_if_a_removal_would_let_it() {
+    let says_so = |scenario: &mut Scenario| scenario.decision().report.waits_to_join;
+    assert!(says_so(voters(&[B, C, D]).silent(&[D])) && says_so(voters(&[B, C, D]).is_recorded_as(D, Role::Learner)));
+    assert!(says_so(three_voters().etcd_crashes(2)));
+    assert!(says_so(three_voters().loses_its_disk().with(|it| it.seen.me.mount = "/".to_owned())));
+
+    assert!(!says_so(voters(&[B, C, D]).silent(&[D]).with(|it| it.settings.etcd.minor = 5)));
+    assert!(!says_so(three_voters().is_recorded_as(C, Role::Removing)));
+}

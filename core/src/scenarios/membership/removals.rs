@@ -19,7 +19,8 @@ fn replacing() -> Scenario {
 fn a_silent_voter_keeps_its_vote_where_its_removal_would_gain_nothing() {
     let mut scenario = three_voters();
     scenario.leading().silent(&[C]).after_seconds(3600).waits(degraded(2, 3));
-    scenario.reports_live(C, |report| report.data = Holding::Unknown).waits(degraded(2, 3));
+    // Its supervisor is up, and will not start etcd, as with a wrong version.
+    scenario.reports_live(C, |_| {}).waits(degraded(2, 3));
     scenario.cloud_down().waits_saying("waiting for the cloud");
     voters(&[A, B, C, D, E]).leading().silent(&[C]).after_seconds(3600).waits(degraded(4, 5));
 }
@@ -28,7 +29,7 @@ fn a_silent_voter_keeps_its_vote_where_its_removal_would_gain_nothing() {
 fn a_silent_voter_is_removed_where_that_gains_something() {
     let gains: [Twist; 7] = [
         |it| it.waits_to_join(D),
-        |it| it.reports_live(C, |_| {}),
+        |it| it.reports_live(C, |report| report.etcd_running = true),
         |it| it.with(|it| it.settings.replace_unhealthy = true),
         |it| it.with(|it| it.fleet().instances.retain(|instance| instance.name != "c")),
         |it| it.recorded_as_dismissed(C),
