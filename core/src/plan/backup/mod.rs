@@ -31,6 +31,7 @@ pub struct BackupRules {
 impl BackupRules {
     pub fn note_observation(&mut self, situation: &Situation) {
         self.history.note_observation(situation);
+        self.verdicts.note_observation(situation.seen);
         self.lag.note_observation(situation, &self.verdicts);
         self.snapshots.note_observation(situation);
         self.retention.note_observation(situation.seen);
@@ -43,7 +44,7 @@ impl BackupRules {
     pub fn note_outcome(&mut self, action: &Action, outcome: &Outcome, timers: &Timers) {
         self.history.note_outcome(action, outcome);
         self.lag.note_outcome(action, outcome, timers.uptime());
-        self.verdicts.note_outcome(action, outcome);
+        self.verdicts.note_outcome(action, outcome, timers.uptime());
         self.snapshots.note_outcome(action, outcome);
         self.retention.note_outcome(action, outcome);
     }

@@ -132,3 +132,41 @@ fn damage_to_the_journal_is_reported_even_if_the_damaged_segment_is_then_deleted
     assert_eq!(origin.source.backup.revision(), 110);
     assert!(origin.journal_damage.is_some_and(|damage| damage.contains("ends at revision 110")));
 }
+
+#[test]
+fn a_damaged_snapshot_counts_as_sound_again_once_it_is_put_right() {
+    let put_right = |it: &mut Scenario| {
+        let snapshot = it.store.catalog.snapshots.pop_last().unwrap();
+        it.store.catalog.snapshots.insert(Snapshot { tag: "put right".to_owned(), ..snapshot });
+    };
+    let mut scenario = all_disks_lost();
+    scenario.claims_revision(100).tries(ActionKind::Build, damaged()).after_seconds(600).waits_saying("no sound");
+    scenario.with(put_right).builds_its_claim().records("is active");
+
+    // The build has read the object that was there before.
+    let mut scenario = all_disks_lost();
+    scenario.claims_revision(100).begins(ActionKind::Build).with(put_right).look();
+    scenario.task_ends(damaged()).builds_its_claim();
+}
+
+#[test]
+fn a_restore_that_waits_at_a_damaged_segment_tries_it_again_every_minute() {
+    let mut scenario = all_disks_lost();
+    scenario.olga_restores_100(|request| request.backup.replay_to = Some(110)).claims_revision(110);
+    for _ in 0..2 {
+        scenario.tries(ActionKind::Build, journal_ends_at(109));
+        assert_eq!(scenario.seconds_until_it_would(ActionKind::Build), Some(60));
+    }
+    scenario.builds_its_claim().records("is active");
+}
+
+#[test]
+fn a_new_request_to_restore_has_its_backup_read_afresh() {
+    for outcome in [damaged(), journal_ends_at(109)] {
+        let mut scenario = all_disks_lost();
+        scenario.olga_restores_100(|request| request.backup.replay_to = Some(110));
+        scenario.claims_revision(110).tries(ActionKind::Build, outcome).waits_saying("is damaged or gone");
+        scenario.olga_restores_100(|request| (request.id, request.backup.replay_to) = (Id(2), Some(110)));
+        scenario.claims_revision(110).builds_its_claim();
+    }
+}
