@@ -1,6 +1,6 @@
 //! The names under `backups/`. A name says all that planning needs, so a listing is enough to choose a snapshot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, str::FromStr};
 
 use jiff::{Timestamp, civil, tz::TimeZone};
@@ -124,6 +124,8 @@ pub struct Catalog {
     /// The generations that have a copy of the record, which is written only once a claim is committed.
     pub committed: BTreeSet<Generation>,
     pub drills: BTreeSet<DrillName>,
+    /// When each drill's result was stored, by the store's own clock.
+    pub drills_stored: BTreeMap<DrillName, Timestamp>,
     /// ECO's snapshots. They are apart from ours, so that retention never sees them.
     pub eco: BTreeSet<Snapshot>,
 }
@@ -140,7 +142,8 @@ impl Catalog {
             self.snapshots.insert(Snapshot { name, size, tag, stored });
         } else if let Some(Ok(generation)) = path.strip_suffix(RECORD_COPY).map(str::parse) {
             self.committed.insert(generation);
-        } else if let Ok(drill) = path.parse() {
+        } else if let Ok(drill) = path.parse::<DrillName>() {
+            self.drills_stored.insert(drill.clone(), stored);
             self.drills.insert(drill);
         }
     }
@@ -158,14 +161,34 @@ impl Catalog {
         self.snapshots.iter().rev().filter(move |snapshot| snapshot.name.generation == generation)
     }
 
-    pub fn newest_drill(&self, generation: Generation) -> Option<&DrillName> {
-        self.drills.iter().rfind(|drill| drill.generation == generation)
+    /// When a drill ended by the store's clock, which is the same one for all writers.
+    pub fn time_of_drill(&self, drill: &DrillName) -> Timestamp {
+        self.drills_stored.get(drill).copied().unwrap_or(drill.time)
     }
 
-    /// Whether the generation's last drill tried this snapshot, and failed.
+    /// The last of the chosen drills. One that has compared nothing does not undo a failure of the same snapshot.
+    fn last_drill(&self, is_chosen: impl Fn(&DrillName) -> bool) -> Option<&DrillName> {
+        let mut drills: Vec<&DrillName> = self.drills.iter().filter(|drill| is_chosen(drill)).collect();
+        drills.sort_by_key(|drill| self.time_of_drill(drill));
+        drills.into_iter().reduce(|last, next| match (last.verdict, next.verdict) {
+            (Verdict::Failed, Verdict::Restored) if last.snapshot_time == next.snapshot_time => last,
+            _ => next,
+        })
+    }
+
+    /// The drill whose verdict stands for the generation.
+    pub fn newest_drill(&self, generation: Generation) -> Option<&DrillName> {
+        self.last_drill(|drill| drill.generation == generation)
+    }
+
+    /// Whether this snapshot has failed its last drill, and has not been taken again since.
     pub fn has_failed_its_drill(&self, snapshot: &SnapshotName) -> bool {
-        let drill = self.newest_drill(snapshot.generation);
-        drill.is_some_and(|drill| drill.verdict == Verdict::Failed && drill.snapshot_time == snapshot.time)
+        let drill = self.last_drill(|it| it.generation == snapshot.generation && it.snapshot_time == snapshot.time);
+        // A snapshot that is dated in the future still sorts after the one that has replaced it.
+        let is_replaced = |failed: &Snapshot| {
+            self.of(snapshot.generation).any(|it| it.name.position == snapshot.position && it.stored > failed.stored)
+        };
+        drill.is_some_and(|drill| drill.verdict == Verdict::Failed) && !self.find(snapshot).is_some_and(is_replaced)
     }
 
     pub fn find(&self, name: &SnapshotName) -> Option<&Snapshot> {
