@@ -12,7 +12,6 @@ mod report;
 mod shared;
 mod upkeep;
 
-use self::backup::drills;
 use self::generation::source::Findings;
 use self::generation::{adoption, ending, repair};
 use self::membership::{auxiliary, member_list};
@@ -72,7 +71,7 @@ impl Planner {
         ending::on_other_history(situation, consistency, history, record, cluster)?;
         backup.keep_up(situation, consistency, store, record, cluster)?;
         backup.lag.take_over(situation, history, consistency, cluster)?;
-        drills::hold_when_due(situation, history, consistency, store, record, cluster)?;
+        backup.drills.hold_when_due(situation, history, consistency, store, record, cluster)?;
         membership.member_list.copy_from_etcd(situation, record, cluster)?;
         generation.restores.answer_operator(situation, store, record, cluster)?;
         if situation.seen.quorum.is_some() {

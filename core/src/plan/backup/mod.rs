@@ -2,13 +2,14 @@
 //!
 //! This group depends on `upkeep`, since a member that may be corrupt must write no backup.
 
-pub mod drills;
+mod drills;
 pub mod history;
 pub mod lag;
 mod retention;
 mod snapshots;
 pub mod verdicts;
 
+use self::drills::Drills;
 use self::history::History;
 use self::lag::Lag;
 use self::retention::Retention;
@@ -21,6 +22,7 @@ use crate::plan::upkeep::consistency::Consistency;
 
 #[derive(Debug, Default)]
 pub struct BackupRules {
+    pub drills: Drills,
     pub history: History,
     pub lag: Lag,
     pub verdicts: Verdicts,
@@ -34,6 +36,7 @@ impl BackupRules {
         self.verdicts.note_observation(situation.seen);
         self.lag.note_observation(situation, &self.verdicts);
         self.snapshots.note_observation(situation);
+        self.drills.note_observation(situation);
         self.retention.note_observation(situation.seen);
     }
 

@@ -86,8 +86,9 @@ impl Retention {
         if let Some(unverified) = needed.iter().find(|snapshot| drops_backups && !verdicts.is_verified(snapshot)) {
             return Some(Task::Verify((*unverified).clone()));
         }
-        let is_spent =
-            |drill: &&DrillName| ages.has_expired(drill.time) && catalog.newest_drill(current) != Some(drill);
+        let is_spent = |drill: &&DrillName| {
+            ages.has_expired(catalog.time_of_drill(drill)) && catalog.newest_drill(current) != Some(drill)
+        };
         let has_departed = |node: &&String| {
             situation.timers.true_for(&Condition::Departed((*node).clone())) > settings.unhealthy_member_ttl
         };

@@ -77,8 +77,11 @@ impl Snapshots {
     pub fn is_due(&self, situation: &Situation, verdicts: &Verdicts, store: &StoreView, cluster: &Cluster) -> bool {
         let usable = store.catalog.of(cluster.generation).filter(|snapshot| !verdicts.is_damaged(snapshot, Place::Own));
         let names = usable.map(|snapshot| &snapshot.name);
+        // Older data is no reason to wait, whatever its date.
+        let furthest = names.clone().next().map(|name| name.position);
+        let latest = names.clone().filter(|name| Some(name.position) == furthest);
         let none_within = |interval| {
-            names.clone().all(|name| situation.seen.time.duration_since(name.time).unsigned_abs() >= interval)
+            latest.clone().all(|name| situation.seen.time.duration_since(name.time).unsigned_abs() >= interval)
         };
         let position = situation.seen.quorum.as_ref().and_then(|list| list.position);
         let changed = names.clone().all(|name| Some(name.position) != position);

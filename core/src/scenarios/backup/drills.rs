@@ -66,3 +66,72 @@ fn a_member_that_is_outvoted_during_a_pause_holds_no_drill() {
         assert_eq!(scenario.would(ActionKind::Drill), holds_it);
     }
 }
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+impl Scenario {
+    /// The store lists a drill of the newest snapshot, which its writer's clock and the store's have dated so far ahead.
+    fn lists_drill(&mut self, verdict: Verdict, writer_ahead: Duration, store_ahead: Duration) -> &mut Self {
+        let (catalog, now) = (&mut self.store.catalog, self.seen.time);
+        let drill = DrillName::new(&catalog.snapshots.last().unwrap().name, verdict, now + writer_ahead, "c");
+        catalog.add(&drill.key(), 1, String::new(), now + store_ahead);
+        self
+    }
+
+    fn lists_timely_drill(&mut self, verdict: Verdict) -> &mut Self {
+        self.after_seconds(2).lists_drill(verdict, Duration::ZERO, Duration::ZERO)
+    }
+
+    fn last_verdict(&self) -> Option<Verdict> {
+        self.store.catalog.newest_drill(GENERATION).map(|drill| drill.verdict)
+    }
+}
+
+#[test]
+fn a_result_that_is_dated_in_the_future_neither_hurries_nor_delays_the_drills() {
+    let half_an_hour = Duration::from_secs(1800);
+    for (writer_ahead, store_ahead) in [(DAY, Duration::ZERO), (DAY, DAY), (half_an_hour, half_an_hour)] {
+        let mut scenario = drilling(voters(&[A]));
+        scenario.lists_drill(Verdict::Matched, writer_ahead, store_ahead);
+        for _ in 0..2 {
+            assert_eq!(scenario.seconds_until_it_would(ActionKind::Drill), Some(3600));
+            scenario.does(ActionKind::Drill).drill_has_ended(Verdict::Matched);
+        }
+    }
+}
+
+#[test]
+fn a_date_in_the_future_that_is_found_at_the_start_brings_one_drill_within_the_interval() {
+    for ahead in [Duration::from_secs(1800), DAY] {
+        let changes: [&dyn Fn(&mut Scenario); 2] =
+            [&|it| _ = it.lists_drill(Verdict::Matched, ahead, ahead), &|it| it.cluster().formed += ahead];
+        for change in changes {
+            let mut scenario = drilling(prepared(voters(&[A]), change));
+            assert!(scenario.seconds_until_it_would(ActionKind::Drill).is_some());
+            scenario.does(ActionKind::Drill).drill_has_ended(Verdict::Matched);
+            assert_eq!(scenario.seconds_until_it_would(ActionKind::Drill), Some(3600));
+        }
+    }
+}
+
+#[test]
+fn a_result_that_is_dated_in_the_future_hides_no_later_failure() {
+    let mut scenario = a_leader();
+    scenario.lists_drill(Verdict::Matched, DAY, Duration::ZERO).lists_timely_drill(Verdict::Failed);
+    assert_eq!(scenario.last_verdict(), Some(Verdict::Failed));
+
+    let mut scenario = a_leader();
+    scenario.lists_drill(Verdict::Matched, DAY, DAY).after_seconds(60).has_snapshot(100);
+    scenario.lists_timely_drill(Verdict::Failed).after_seconds(5).begins(ActionKind::Snapshot);
+}
+
+#[test]
+fn a_drill_that_compares_nothing_does_not_clear_the_snapshot_that_has_failed() {
+    let mut scenario = a_leader();
+    scenario.lists_timely_drill(Verdict::Failed).lists_timely_drill(Verdict::Restored);
+    assert_eq!(scenario.last_verdict(), Some(Verdict::Failed));
+    scenario.after_seconds(5).does(ActionKind::Snapshot).has_snapshot(100).lists_timely_drill(Verdict::Restored);
+    assert_eq!(scenario.last_verdict(), Some(Verdict::Restored));
+    scenario.lists_timely_drill(Verdict::Failed).lists_timely_drill(Verdict::Matched);
+    assert_eq!(scenario.last_verdict(), Some(Verdict::Matched));
+}

@@ -96,3 +96,26 @@ fn a_leader_with_damaged_pages_hands_over_only_to_a_member_that_can_back_up() {
             .asks(A, Change::MoveLeader(C));
     }
 }
+
+/// The store gets a snapshot from a node whose clock is this many seconds ahead.
+fn has_misdated_snapshot(scenario: &mut Scenario, ahead: u64) {
+    let (position, now) = (Position { revision: 100, users: scenario.users }, scenario.seen.time);
+    let name = SnapshotName::new(GENERATION, position, now + Duration::from_secs(ahead), "b");
+    scenario.store.catalog.add(&name.key(), 1, String::new(), now);
+}
+
+#[test]
+fn older_snapshots_that_are_dated_in_the_future_do_not_put_off_the_next() {
+    let mut scenario = a_leader();
+    [1800, 3600, 5400].into_iter().for_each(|ahead| has_misdated_snapshot(&mut scenario, ahead));
+    scenario.has_snapshot(101).applies_up_to(102).journal_reaches(102);
+    assert_eq!(seconds_until_a_snapshot(&mut scenario), Some(1800));
+}
+
+#[test]
+fn a_snapshot_that_is_dated_in_the_future_and_fails_its_drill_is_replaced_only_once() {
+    let mut scenario = a_leader();
+    has_misdated_snapshot(&mut scenario, 86_400);
+    scenario.drill_has_ended(Verdict::Failed).after_seconds(5).does(ActionKind::Snapshot).has_snapshot(100);
+    scenario.after_seconds(60).is_healthy();
+}
