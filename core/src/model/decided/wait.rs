@@ -34,6 +34,7 @@ pub enum Wait {
     Release { since: String },
     OlderDisk,
     OtherHistory(String),
+    HistoryUnchecked(String),
     Impostors(Vec<String>),
     BackupsBehind { allowance: Duration },
     NotListed,
@@ -84,6 +85,7 @@ impl Wait {
             Wait::Release { .. } => "awaiting-operator",
             Wait::OlderDisk => "older-disk",
             Wait::OtherHistory(_) => "other-history",
+            Wait::HistoryUnchecked(_) => "history-unchecked",
             Wait::Impostors(_) => "other-cluster",
             Wait::BackupsBehind { .. } => "backups-behind",
             Wait::NotListed => "not-listed",
@@ -118,6 +120,7 @@ impl Wait {
                 | Wait::PeerScheme { .. }
                 | Wait::QuotaFull { .. }
                 | Wait::Disagreement
+                | Wait::HistoryUnchecked(_)
                 | Wait::BackupsBehind { .. }
         )
     }
@@ -202,6 +205,9 @@ impl fmt::Display for Wait {
                 "writing no backups, since the store holds another history than this member ({evidence}); the cluster \
                  goes on as a new generation once most voters agree, all are supervised, and nothing is paused"
             ),
+            Wait::HistoryUnchecked(error) => {
+                write!(f, "writing no backups until this member can be compared with the store: {error}")
+            }
             Wait::Impostors(members) => write!(
                 f,
                 "another cluster, which lacks our data, answers under the ids of {}; stop them, then run \

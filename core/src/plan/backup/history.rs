@@ -94,9 +94,7 @@ impl History {
     /// The history is checked once for each start of etcd, and for each term in which it leads. That needs no record,
     /// since the journal goes on while the record is being repaired.
     pub fn check(&self, situation: &Situation) -> Rule {
-        let is_outdated = situation.leads() && self.is_ours() && !self.is_ours_in_this_term(situation);
-        let is_due = (self.finding == Finding::Unchecked || is_outdated)
-            && situation.is_serving()
+        let is_due = self.needs_a_check(situation)
             && situation.may_write()
             && situation.seen.task.as_ref().is_none_or(Task::can_give_way)
             && situation.retries.backing_off(ActionKind::CheckHistory, situation.settings.check_interval).is_none();
@@ -108,7 +106,17 @@ impl History {
         }
     }
 
+    fn needs_a_check(&self, situation: &Situation) -> bool {
+        let is_outdated = situation.leads() && self.is_ours() && !self.is_ours_in_this_term(situation);
+        (self.finding == Finding::Unchecked || is_outdated) && situation.is_serving()
+    }
+
     pub fn report(&self, situation: &Situation) -> Rule {
+        // The first failure is retried at once.
+        let failure = situation.retries.failure(ActionKind::CheckHistory).filter(|failure| failure.count > 1);
+        if let Some(failure) = failure.filter(|_| self.needs_a_check(situation)) {
+            return wait(Wait::HistoryUnchecked(failure.error.clone()));
+        }
         let evidence = self.evidence_of_another().filter(|_| situation.is_serving());
         evidence.map_or(PASS, |evidence| wait(Wait::OtherHistory(evidence.to_owned())))
     }

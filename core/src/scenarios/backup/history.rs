@@ -40,7 +40,7 @@ fn no_journal_or_snapshot_or_drill_is_written_before_the_check_has_succeeded() {
         (scenario.leader, scenario.settings.verify_interval) = (leader, Duration::from_secs(1800));
         scenario.after_seconds(1800).applies_up_to(101);
         scenario.fails_to(ActionKind::CheckHistory).fails_to(ActionKind::CheckHistory);
-        assert!(scenario.is_healthy().decision().journal.is_none());
+        assert!(scenario.waits_saying("writing no backups").decision().journal.is_none());
         scenario.after_seconds(1).does(ActionKind::CheckHistory);
         scenario.begins(if leader == A { ActionKind::Snapshot } else { ActionKind::Drill });
     }
@@ -53,7 +53,9 @@ fn a_leader_checks_the_history_in_each_term() {
     assert_eq!(scenario.decision().journal.unwrap().checked_in, 5);
 
     scenario.after_seconds(1800).applies_up_to(101).all_say(|probe| probe.term = 6);
-    scenario.fails_to(ActionKind::CheckHistory).fails_to(ActionKind::CheckHistory).is_healthy();
+    scenario.fails_to(ActionKind::CheckHistory).fails_to(ActionKind::CheckHistory).waits_saying("it has failed");
+    scenario.after_seconds(1).begins(ActionKind::CheckHistory).waits_saying("it has failed");
+    scenario.task_ends(Outcome::Done).begins(ActionKind::Snapshot);
 }
 
 #[test]
@@ -87,4 +89,11 @@ fn that_the_members_agreed_before_another_history_showed_does_not_count() {
     scenario.settings.upkeep.corruption_checks = true;
     scenario.finds_hashes(&[(A, 1), (B, 1), (C, 1)]).is_healthy().journal_reaches(101);
     scenario.finds_hashes(&[(A, 1), (B, 1), (C, 1)]).records("another history");
+}
+
+#[test]
+fn a_check_that_has_failed_no_longer_counts_once_it_is_not_needed() {
+    let mut scenario = a_leader();
+    scenario.all_say(|probe| probe.term = 5).fails_to(ActionKind::CheckHistory).fails_to(ActionKind::CheckHistory);
+    scenario.waits_saying("writing no backups").with(|it| it.leader = B).is_healthy();
 }
