@@ -2,9 +2,10 @@
 
 use super::aside;
 use super::refusals::refuse_replaced_files;
+use super::rescue::Rescue;
 use super::tail::{TailUse, tail_use};
 use crate::model::{
-    Action, ActionKind, Aside, Cause, Disk, Files, LastUpload, Outcome, OwnData, Phase, Record, Task, Wait,
+    Action, ActionKind, Aside, Cause, Disk, Files, Generation, LastUpload, Outcome, OwnData, Phase, Record, Task, Wait,
 };
 use crate::plan::backup::history::History;
 use crate::plan::shared::{ATTEMPTS, PASS, RecordStatus, Rule, Situation, act, exit, wait};
@@ -108,25 +109,35 @@ impl LastUploads {
     }
 
     /// A stop means "restart": the membership stays. The upload makes it safe to wipe every node afterwards.
-    pub fn upload_and_exit(&self, situation: &Situation, history: &History) -> Rule {
+    pub fn upload_and_exit(&self, situation: &Situation, history: &History, rescue: &Rescue) -> Rule {
         let not_uploaded =
             |why: &str| exit(Some(format!("stopped without a last backup, so keep this node's disk: {why}")));
-        if let Err(error) = &situation.seen.disk {
-            return not_uploaded(error);
-        }
-        let Some(data) =
-            situation.data().filter(|data| !data.provisional && !data.uploaded && situation.has_whole_data())
-        else {
-            return exit(None);
+        let files = match &situation.seen.disk {
+            Ok(disk) => disk.files,
+            Err(error) => return not_uploaded(error),
         };
+        let is_needed = |generation: &Generation| {
+            let others_have_it = situation.seen.quorum.is_some()
+                && situation.newest_record().and_then(Record::generation) == Some(*generation);
+            !others_have_it && !situation.is_corrupt()
+        };
+        // A learner that has never answered holds nothing, whatever its files.
+        let data = situation
+            .data()
+            .filter(|data| !data.provisional && !data.uploaded && (files == Files::Whole || data.etcd_minor.is_some()));
+        let deleted = rescue.generation().or(data.filter(|_| files == Files::Missing).map(|data| data.generation));
+        let loss = deleted.filter(is_needed).map(|_| account_of_deleted_files(rescue).to_owned());
+        let Some(data) = data.filter(|_| files != Files::Missing) else { return exit(loss) };
         refuse_replaced_files(situation, data)?;
-        let others_have_it = situation.seen.quorum.is_some()
-            && situation.newest_record().and_then(Record::generation) == Some(data.generation);
-        if others_have_it || situation.is_corrupt() || self.is_made() {
-            return exit(None);
-        }
-        if let LastUploads::Damaged(damage) = self {
-            return not_uploaded(damage);
+        match self {
+            _ if !is_needed(&data.generation) => return exit(loss),
+            LastUploads::Made { is_whole: false, .. } if files == Files::Partial && !rescue.is_saved() => {
+                return not_uploaded("member/ lacks its log or its database, and only what is left is uploaded");
+            }
+            LastUploads::Made { .. } => return exit(loss),
+            LastUploads::Damaged(_) if rescue.is_saved() => return exit(loss),
+            LastUploads::Damaged(damage) => return not_uploaded(damage),
+            LastUploads::NotMade => {}
         }
         if let Some(task @ Task::LastUpload(_)) = &situation.seen.task {
             return wait(Wait::Busy(task.clone()));
@@ -136,6 +147,15 @@ impl LastUploads {
             (_, RecordStatus::OutOfScope(reason)) => not_uploaded(&reason.to_string()),
             _ => situation.begin(task(history, situation.newest_record(), data, false)),
         }
+    }
+}
+
+fn account_of_deleted_files(rescue: &Rescue) -> &'static str {
+    if rescue.is_saved() {
+        "this member's files were deleted while etcd ran; what it held is saved as a snapshot, but a write during the \
+         stop may be lost"
+    } else {
+        "stopped without a last backup: this member's files are gone, and with them any write that the store lacks"
     }
 }
 

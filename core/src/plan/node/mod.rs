@@ -8,6 +8,7 @@ mod last_upload;
 mod local_state;
 pub mod older_disk;
 mod refusals;
+mod rescue;
 pub mod revision;
 mod start;
 mod stop;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use self::last_upload::LastUploads;
 use self::older_disk::OlderDiskCheck;
+use self::rescue::Rescue;
 use self::revision::LastRevision;
 use self::start::Starts;
 use self::stop::Stops;
@@ -35,6 +37,7 @@ pub struct NodeRules {
     starts: Starts,
     stops: Stops,
     last_upload: LastUploads,
+    rescue: Rescue,
     /// The member whose data was on the disk when that could last be read.
     member_on_disk: Option<Id>,
     progress: u64,
@@ -60,6 +63,7 @@ impl NodeRules {
     pub fn note_observation(&mut self, situation: &Situation) {
         self.older_disk.note_observation(situation);
         self.revision.note_observation(situation);
+        self.rescue.note_observation(situation);
         // A volume may have been mounted over the data that was checked or uploaded.
         let member = situation.data().map(|data| data.member);
         if situation.seen.disk.is_ok() && std::mem::replace(&mut self.member_on_disk, member) != member {
@@ -84,6 +88,7 @@ impl NodeRules {
         self.starts.note_outcome(action, outcome);
         self.stops.note_outcome(action, outcome, timers, retries);
         self.last_upload.note_outcome(action, outcome);
+        self.rescue.note_outcome(action, outcome);
     }
 
     /// A number that rises while this node works on something that others wait for.
@@ -126,8 +131,9 @@ impl NodeRules {
     /// Decides every step once the supervisor has been told to stop.
     pub fn shut_down(&self, situation: &Situation, history: &History) -> Rule {
         if situation.seen.running.is_some() {
+            self.rescue.take_snapshot(situation, history)?;
             return act(Action::StopEtcd);
         }
-        self.last_upload.upload_and_exit(situation, history)
+        self.last_upload.upload_and_exit(situation, history, &self.rescue)
     }
 }

@@ -58,11 +58,10 @@ fn a_stop_that_could_not_upload_does_not_pass_for_clean() {
 }
 
 #[test]
-fn data_that_is_corrupt_provisional_stored_or_gone_is_not_uploaded() {
+fn data_that_is_corrupt_provisional_or_stored_is_not_uploaded() {
     last_to_stop().recorded_as_corrupt(A).exits_cleanly();
     last_to_stop().with(|it| it.data().provisional = true).exits_cleanly();
     last_to_stop().with(|it| it.data().uploaded = true).exits_cleanly();
-    last_to_stop().files_are(Files::Missing).exits_cleanly();
 }
 
 #[test]
@@ -72,4 +71,48 @@ fn data_that_has_served_another_history_fills_no_gap_and_is_preferred_if_the_ala
     let upload = scenario.is_told_to_stop().does(ActionKind::StopEtcd).silent(&[B, C]).next_upload();
     assert_eq!(upload.destinations(&Relation::Unknown), [GENERATION.diverged()]);
     assert_eq!(upload.destinations(&Relation::Extends), [GENERATION, GENERATION.diverged()]);
+}
+
+/// The only member's files go while its etcd runs, and then the signal comes. From then on etcd is not probed.
+fn stopping_without_files(twist: Twist) -> Scenario {
+    let mut scenario = voters(&[A]);
+    twist(scenario.is_healthy()).is_told_to_stop().silent(&[A]);
+    scenario
+}
+
+#[test]
+fn an_etcd_whose_files_are_gone_gives_a_snapshot_before_it_is_stopped() {
+    let twists: [Twist; 2] =
+        [|it| it.files_are(Files::Missing), |it| it.files_are(Files::Missing).with(|it| it.disk.state = None)];
+    for twist in twists {
+        let mut scenario = stopping_without_files(twist);
+        scenario.begins(ActionKind::Snapshot).waits_saying("taking a snapshot").task_ends(Outcome::Done);
+        scenario.does(ActionKind::StopEtcd).exits_saying("is saved as a snapshot");
+
+        let mut scenario = stopping_without_files(twist);
+        scenario.fails_to(ActionKind::Snapshot).fails_to(ActionKind::Snapshot).fails_to(ActionKind::Snapshot);
+        scenario.does(ActionKind::StopEtcd).exits_saying("without a last backup");
+    }
+}
+
+#[test]
+fn an_etcd_whose_files_are_gone_is_kept_running_for_five_minutes_while_the_store_is_down() {
+    let without_store = || stopping_without_files(|it| it.files_are(Files::Missing).store_down());
+    without_store().after_seconds(200).waits_saying("it is down").store_up().begins(ActionKind::Snapshot);
+    let mut scenario = without_store();
+    assert_eq!(scenario.seconds_until_it_would(ActionKind::StopEtcd), Some(300));
+    scenario.does(ActionKind::StopEtcd).exits_saying("without a last backup");
+}
+
+#[test]
+fn files_that_are_gone_or_partial_pass_for_clean_only_if_the_others_serve_or_all_is_uploaded() {
+    last_to_stop().files_are(Files::Missing).exits_saying("without a last backup");
+    let mut scenario = last_to_stop();
+    scenario.files_are(Files::Partial).tries(ActionKind::LastUpload, Outcome::UploadedInPart);
+    scenario.exits_saying(KEEP_THE_DISK);
+    last_to_stop().files_are(Files::Partial).does(ActionKind::LastUpload).exits_cleanly();
+    let mut scenario = three_voters();
+    scenario.is_healthy().files_are(Files::Missing).is_told_to_stop().does(ActionKind::Snapshot);
+    scenario.does(ActionKind::StopEtcd).exits_cleanly();
+    new_learner().silent(&[B, C]).is_told_to_stop().exits_cleanly();
 }
