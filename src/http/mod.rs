@@ -2,8 +2,10 @@
 
 mod backup_metrics;
 mod calls;
+mod listener;
 mod metrics;
 mod peers;
+mod readiness;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,7 +13,7 @@ use std::time::{Duration, Instant};
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::{Json, Router, routing::get};
+use axum::{Extension, Json, Router, routing::get};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -22,6 +24,7 @@ use crate::etcd::Dialer;
 pub use calls::Calls;
 pub use metrics::Metrics;
 pub use peers::Peers;
+use readiness::SharedRead;
 
 /// The body of `/status`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -93,10 +96,9 @@ impl Server {
             .route("/livez", get(livez))
             .route("/readyz", get(readyz))
             .route("/metrics", get(metrics))
+            .layer(Extension(Arc::new(SharedRead::default())))
             .with_state(Arc::new(self));
-        if let Err(error) = axum::serve(listener, routes).await {
-            tracing::error!("the status port has closed: {error}");
-        }
+        listener::serve(listener, routes).await;
     }
 }
 
@@ -120,7 +122,10 @@ async fn livez(State(server): State<Arc<Server>>) -> (StatusCode, String) {
 }
 
 /// Asks etcd now: a rolling restart must not go on because of what the loop saw seconds ago.
-async fn readyz(State(server): State<Arc<Server>>) -> (StatusCode, String) {
+async fn readyz(
+    State(server): State<Arc<Server>>,
+    Extension(reads): Extension<Arc<SharedRead>>,
+) -> (StatusCode, String) {
     let (in_service, reason) = {
         let board = server.board.borrow();
         (board.in_service, board.status.reason.clone())
@@ -129,7 +134,7 @@ async fn readyz(State(server): State<Arc<Server>>) -> (StatusCode, String) {
         return verdict(Some(reason));
     }
     let read = async { server.dialer.client(&server.me).await?.read_linearizably().await };
-    verdict(read.await.err().map(|error| format!("no linearizable read: {error:#}")))
+    verdict(reads.fresh(async { read.await.err().map(|error| format!("no linearizable read: {error:#}")) }).await)
 }
 
 async fn metrics(State(server): State<Arc<Server>>) -> Response {

@@ -39,6 +39,7 @@ mod release;
 mod replay;
 mod soak;
 mod some_keys;
+mod status_port;
 mod survivors;
 mod tls;
 mod upgrades;
