@@ -137,6 +137,11 @@ impl Tree {
         Ok(Tree { file, meta })
     }
 
+    /// The size of all pages, free ones included. The file is often longer.
+    pub fn size(&self) -> u64 {
+        self.meta.pages.saturating_mul(self.meta.page_size)
+    }
+
     fn node(&self, number: u64) -> Result<Node> {
         let Meta { page_size, pages, .. } = self.meta;
         ensure!(number < pages, "it points past its own end");
