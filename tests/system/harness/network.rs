@@ -136,6 +136,11 @@ impl Volume {
         Volume::mount(folder, &format!("--bind {}", self.0)).await
     }
 
+    /// Makes the folder a mount of its own, with the same files on the same file system.
+    pub async fn bind_to_itself(folder: &Path) -> Volume {
+        Volume::mount(folder, &format!("--bind {}", folder.display())).await
+    }
+
     async fn mount(folder: &Path, source: &str) -> Volume {
         require_isolation();
         std::fs::create_dir_all(folder).unwrap();
