@@ -3,6 +3,7 @@
 mod backups;
 mod clients;
 mod journal;
+mod room;
 
 use std::collections::BTreeMap;
 use std::fmt;
