@@ -11,10 +11,13 @@ use rustix::fs::Access;
 use tempfile::TempDir;
 use warden_core::model::{Aside, Disk, Files, Generation, LocalState, Reached, format};
 
+use super::bolt::Tree;
+use super::layout::{links_in, why_unfit};
 use crate::config::KeyFiles;
 use crate::durable::{self, if_found};
 
 const PRIVATE: u32 = 0o700;
+const ETCDS_FOLDERS: [&str; 2] = ["member/snap", "member/wal"];
 const CERTIFICATES: &str = "tls";
 /// Beside data that was set aside without an upload.
 const REACHED: &str = "reached.json";
@@ -32,19 +35,27 @@ pub fn database_in(data_dir: &Path) -> PathBuf {
     data_dir.join("member/snap/db")
 }
 
+/// The size that etcd compares with its quota.
+pub fn database_size(database: &Path) -> Result<u64> {
+    Ok(Tree::open(File::open(database)?)?.size())
+}
+
 /// Copies etcd's files from one data directory to another.
 pub fn copy_member(from: &Path, to: &Path) -> Result<()> {
-    for folder in ["member/snap", "member/wal"] {
+    for folder in ETCDS_FOLDERS {
         fs::DirBuilder::new().recursive(true).mode(PRIVATE).create(to.join(folder))?;
-        for entry in if_found(fs::read_dir(from.join(folder)))?.into_iter().flatten() {
-            let entry = entry?;
-            if entry.path().extension().is_none_or(|extension| extension != "tmp") {
-                let copy = to.join(folder).join(entry.file_name());
-                fs::copy(entry.path(), copy).with_context(|| format!("cannot copy {}", entry.path().display()))?;
-            }
+        for entry in files_to_copy(&from.join(folder))? {
+            let copy = to.join(folder).join(entry.file_name());
+            fs::copy(entry.path(), copy).with_context(|| format!("cannot copy {}", entry.path().display()))?;
         }
     }
     Ok(())
+}
+
+fn files_to_copy(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
+    let mut entries = if_found(fs::read_dir(folder))?.into_iter().flatten().collect::<io::Result<Vec<_>>>()?;
+    entries.retain(|entry| entry.path().extension().is_none_or(|extension| extension != "tmp"));
+    Ok(entries)
 }
 
 /// A note that cannot be read stands for more than anything can replace, so that its data is kept.
@@ -138,7 +149,19 @@ impl DataDir {
             _ => Files::Partial,
         };
         let aside = names_in(self.ours("aside"))?.iter().map(|folder| reached_in(folder)).collect();
-        Ok(Disk { state: self.state()?, files, aside })
+        Ok(Disk { state: self.state()?, files, aside, unfit: why_unfit(&self.root) })
+    }
+
+    /// The room that `copy_member` needs.
+    pub fn member_size(&self) -> Result<u64> {
+        let mut size = 0_u64;
+        for folder in ETCDS_FOLDERS {
+            for entry in files_to_copy(&self.root.join(folder))? {
+                // A running etcd purges old files.
+                size = size.saturating_add(if_found(entry.path().metadata())?.map_or(0, |file| file.len()));
+            }
+        }
+        Ok(size)
     }
 
     pub fn save(&self, state: &LocalState) -> Result<()> {
@@ -163,7 +186,18 @@ impl DataDir {
             if let Aside::UntilReplaced(reached) = aside {
                 durable::write(&folder.join(REACHED), &format::encode(&reached)?)?;
             }
-            durable::rename(&self.member(), &folder.join("member"))?;
+            for link in links_in(&self.root) {
+                tracing::warn!("{} is a link: the old data stays where it leads, and the new will not", link.display());
+            }
+            if let Err(error) = durable::rename(&self.member(), &folder.join("member")) {
+                // The next attempt makes a folder of its own.
+                if folder.join("member").symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::NotFound) {
+                    let _ = fs::remove_dir_all(&folder);
+                }
+                return Err(error).with_context(|| {
+                    format!("cannot move {} to {}; move it away by hand", self.member().display(), folder.display())
+                });
+            }
         }
         self.state()?.map_or(Ok(()), |state| self.save(&LocalState { data: None, ..state }))
     }

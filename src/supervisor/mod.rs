@@ -189,8 +189,10 @@ impl Supervisor {
             let behind = Wait::BackupsBehind { allowance: self.settings.lag_allowance() };
             let behind = Vec::from_iter(decision.backlog.is_behind.then(|| behind.to_string()));
             let unadmitted = self.unadmitted_peers(&seen);
+            let unfit = Vec::from_iter(seen.disk.as_ref().ok().and_then(|disk| disk.unfit.clone()));
             self.narrator.note_standing_problems(
-                [&self.certificate_problems.borrow()[..], &unadmitted, &self.observer.refusals, &behind].concat(),
+                [&self.certificate_problems.borrow()[..], &unadmitted, &self.observer.refusals, &behind, &unfit]
+                    .concat(),
             );
             self.narrator.tell(
                 &decision,

@@ -10,6 +10,7 @@ mod clocks;
 mod cloud;
 mod commands;
 mod corruption;
+mod data_dir;
 mod deployments;
 mod dev;
 mod doctor;

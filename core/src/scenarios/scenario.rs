@@ -65,7 +65,7 @@ impl Scenario {
             seen: Observation { scope: Ok(scope), fleet: Ok(Fleet::default()), random: Id(0x77), ..seen },
             store: StoreView::default(),
             store_is_down: false,
-            disk: Disk { state: None, files: Files::Missing, aside: Vec::new() },
+            disk: Disk { state: None, files: Files::Missing, aside: Vec::new(), unfit: None },
             disk_fails: false,
             contents: None,
             members: Vec::new(),

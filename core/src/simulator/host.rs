@@ -37,7 +37,12 @@ impl Volume {
             Some(_) if self.partial => Files::Partial,
             Some(_) => Files::Whole,
         };
-        Disk { state: self.state.clone(), files, aside: self.aside.iter().map(|aside| aside.note).collect() }
+        Disk {
+            state: self.state.clone(),
+            files,
+            aside: self.aside.iter().map(|aside| aside.note).collect(),
+            unfit: None,
+        }
     }
 
     pub fn usable(&self) -> Option<Data> {

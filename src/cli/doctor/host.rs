@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,7 +13,7 @@ use super::{Findings, Grade};
 use crate::cli::output::{size, time};
 use crate::config::{Config, DEFAULT_DATA_DIR};
 use crate::durable::blocking;
-use crate::etcd::{DataDir, Programs, database_in};
+use crate::etcd::{DataDir, Programs, database_in, links_in, why_unfit};
 use crate::http::Peers;
 use crate::pki::Keeper;
 use crate::supervisor::bind_address;
@@ -49,6 +49,7 @@ pub async fn disk(findings: &mut Findings, config: &Config) {
             ),
             checked => findings.conclude("permissions", checked),
         }
+        layout(&mut findings, &data_dir);
         if let Some((grade, text)) = findings.require("disk space", space(&data_dir, folder, quota)) {
             findings.add("disk space", grade, text);
         }
@@ -92,6 +93,24 @@ fn permissions(data_dir: &Path, folder: &Path) -> Result<String> {
     let is_open = |path: &Path| path.metadata().is_ok_and(|it| it.mode() & 0o005 != 0);
     ensure!(!is_open(data_dir) || !is_open(&inside[0]), "every user can reach etcd's data; run `chmod 700 {path}`");
     Ok(format!("{path} can be written"))
+}
+
+/// A recovery, a restore and a member's removal all replace `member/`.
+fn layout(findings: &mut Findings, data_dir: &Path) {
+    let links = links_in(data_dir);
+    match why_unfit(data_dir) {
+        Some(why) => findings.conclude("layout", Err(anyhow!(why))),
+        None if links.is_empty() => findings.add("layout", Grade::Ok, "member/ can be replaced"),
+        None => {}
+    }
+    let advice = |link: &PathBuf| {
+        format!(
+            "{} is a symbolic link, which a recovery or a new join replaces with a plain folder; set etcd.data-dir to a \
+             directory on that volume instead",
+            link.display()
+        )
+    };
+    findings.warn("layout", links.iter().map(advice).collect::<Vec<_>>());
 }
 
 fn space(data_dir: &Path, folder: &Path, quota: u64) -> Result<(Grade, String)> {

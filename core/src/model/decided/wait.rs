@@ -14,6 +14,7 @@ pub enum Wait {
     BackingOff { after: String },
     Disk(String),
     Mount { expected: String, found: String },
+    Unfit(String),
     Store(String),
     Cloud(String),
     OutOfScope { theirs: Box<Scope>, ours: Box<Scope> },
@@ -65,6 +66,7 @@ impl Wait {
             Wait::BackingOff { .. } => "backing-off",
             Wait::Disk(_) => "disk-unreadable",
             Wait::Mount { .. } => "mount-missing",
+            Wait::Unfit(_) => "data-dir-unfit",
             Wait::Store(_) => "store-unavailable",
             Wait::Cloud(_) => "cloud-unavailable",
             Wait::OutOfScope { .. } => "out-of-scope",
@@ -114,6 +116,7 @@ impl Wait {
                 | Wait::Paused
                 | Wait::Left
                 | Wait::Full
+                | Wait::Unfit(_)
                 | Wait::Gate(_)
                 | Wait::OutOfScope { .. }
                 | Wait::VersionMismatch(_)
@@ -142,6 +145,7 @@ impl fmt::Display for Wait {
                 "waiting for the data volume: the data was on the mount {expected}, and the directory is now on {found}; \
                  if it is gone for good, run `etcd-warden recover --gone` with this node's name"
             ),
+            Wait::Unfit(why) => write!(f, "not joining or forming a cluster: {why}"),
             Wait::Store(error) => write!(f, "waiting for the store: {error}"),
             Wait::Cloud(error) => write!(f, "waiting for the cloud: {error}"),
             Wait::OutOfScope { theirs, ours } => {

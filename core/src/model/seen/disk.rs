@@ -8,6 +8,8 @@ pub struct Disk {
     pub files: Files,
     /// For each copy that is set aside until it can be deleted: how far it had come, or None if the store has it.
     pub aside: Vec<Option<Reached>>,
+    /// Why `member/` cannot be set aside or replaced, as when it is a mount of its own.
+    pub unfit: Option<String>,
 }
 
 /// What `member/` holds.

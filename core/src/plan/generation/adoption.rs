@@ -191,7 +191,7 @@ fn record_cluster(situation: &Situation, store: &StoreView) -> Rule {
         situation,
         situation.seen.live_reports.keys().filter(|name| situation.fresh_report(name).is_none()),
     )?;
-    situation.why_not_a_member().map_or(PASS, wait)?;
+    situation.why_not_wanted().map_or(PASS, wait)?;
 
     let mut members: Vec<_> = list.members.iter().map(unsupervised).collect();
     for own in members.iter_mut().filter(|member| Some(member.id) == situation.seen.running) {

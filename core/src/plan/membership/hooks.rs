@@ -63,6 +63,7 @@ fn is_own_fault(situation: &Situation, step: &Step) -> bool {
             Wait::BackingOff { .. }
                 | Wait::Disk(_)
                 | Wait::Mount { .. }
+                | Wait::Unfit(_)
                 | Wait::Store(_)
                 | Wait::OutOfScope { .. }
                 | Wait::SeparateStores(_)

@@ -23,7 +23,7 @@ use self::rescue::Rescue;
 use self::revision::LastRevision;
 use self::start::Starts;
 use self::stop::Stops;
-use crate::model::{Action, ActionKind, Aside, Files, Id, Outcome, Task, Wait};
+use crate::model::{Action, ActionKind, Aside, Files, Id, Outcome, Step, Task, Wait};
 use crate::plan::backup::history::History;
 use crate::plan::shared::{ATTEMPTS, Condition, PASS, Retries, Rule, Situation, Timers, act, wait};
 
@@ -111,7 +111,7 @@ impl NodeRules {
             return wait(Wait::Mount { expected: expected.to_owned(), found: situation.seen.me.mount.clone() });
         }
         let (Some(state), Some(record)) = (&disk.state, situation.newest_record()) else { return PASS };
-        match &state.data {
+        let rule = match &state.data {
             Some(data) if data.provisional => local_state::settle_provisional(situation, record, data),
             Some(data) if !stop::may_run(situation, record) => {
                 self.last_upload.wind_up(situation, history, disk, record, data)
@@ -124,7 +124,11 @@ impl NodeRules {
             // Setting aside was cut short, or a directory was put back by hand.
             None if disk.files != Files::Missing => act(Action::SetAside(Aside::Keep)),
             None => PASS,
-        }?;
+        };
+        // Data that cannot be moved stays where it is, barred. The node goes on with all that needs no new data.
+        if disk.unfit.is_none() || !matches!(rule, Rule::Break(Step::Act(Action::SetAside(_)))) {
+            rule?;
+        }
         local_state::keep_current(situation, state, record)
     }
 

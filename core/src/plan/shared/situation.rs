@@ -176,8 +176,18 @@ impl<'a> Situation<'a> {
             || self.newest_record().is_some_and(|record| record.dismissed.contains(name))
     }
 
-    /// Why this node may not become a member. It must have been seen running, or "forgotten" would prove nothing.
+    /// Why `member/` cannot be set aside or replaced.
+    pub fn why_unfit(&self) -> Option<&'a str> {
+        self.seen.disk.as_ref().ok()?.unfit.as_deref()
+    }
+
+    /// Why this node may not become a new member. Others would wait for a claim or a join that it cannot finish.
     pub fn why_not_a_member(&self) -> Option<Wait> {
+        self.why_not_wanted().or_else(|| self.why_unfit().map(|why| Wait::Unfit(why.to_owned())))
+    }
+
+    /// Why this node may have no member. It must have been seen running, or "forgotten" would prove nothing.
+    pub fn why_not_wanted(&self) -> Option<Wait> {
         match &self.seen.fleet {
             _ if self.is_leaving() => Some(Wait::Left),
             Err(error) => Some(Wait::Cloud(error.clone())),

@@ -10,6 +10,7 @@ mod shut_down;
 mod start;
 mod stop;
 mod tail;
+mod unfit;
 
 use super::prelude::*;
 
