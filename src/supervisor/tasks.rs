@@ -7,12 +7,14 @@ use anyhow::{Context, Result, bail};
 use warden_core::model::users::Access;
 use warden_core::model::{Backup, Claim, JournalEnd, LocalState, Node, Outcome, Record, Task, Verdict, WriteTime};
 
-use super::rehearsal::{WITHOUT_TODAYS_USERS, rehearse};
+use super::rehearsal::rehearse;
 use super::{Shared, gate};
 use crate::backup::{self, Builder, Damaged, Diverged, Drill, Edits, Uploader, lineage, worth_retrying};
 use crate::durable::{blocking, require_room};
 use crate::etcd::{compare, database_in, declare_users};
 use crate::ledger::Ledger;
+
+const WITHOUT_TODAYS_USERS: &str = "cannot read today's users, which `restore --with-users` does without";
 
 pub(super) async fn run(shared: Arc<Shared>, me: Node, task: Task) -> Outcome {
     match carry_out(&shared, &me, task).await {
@@ -69,7 +71,7 @@ async fn carry_out(shared: &Shared, me: &Node, task: Task) -> Result<Outcome> {
             }
             Ok(())
         }
-        Task::Rehearse(request, access) => rehearse(shared, me, &request, &access).await,
+        Task::Rehearse(request, access, uploads) => return rehearse(shared, me, &request, &access, uploads).await,
         Task::Verify(snapshot) => backup::verify(ledger, &snapshot.name.into()).await,
         Task::Drill(generation) => {
             let (scratch, live) = (data_dir.scratch()?, shared.dialer.client(&me.endpoint).await?);

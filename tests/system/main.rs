@@ -38,6 +38,7 @@ mod ports;
 mod record_faults;
 mod release;
 mod replay;
+mod restore_trial;
 mod soak;
 mod some_keys;
 mod status_port;

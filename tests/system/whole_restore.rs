@@ -3,7 +3,6 @@
 use etcd_client::{Client, GetOptions, LeaseGrantOptions, LeaseTimeToLiveOptions, LockOptions, PutOptions};
 use serde_json::json;
 
-use crate::harness::network::Volume;
 use crate::harness::node::stop;
 use crate::harness::site::Run;
 use crate::harness::{Platform, Site, assert_contains, eventually};
@@ -212,23 +211,4 @@ async fn the_plan_counts_the_keys_that_return_revert_and_vanish() {
     let mut without_room = site.command(&site.nodes[0], &arguments);
     let plan = Run::of(without_room.env("TMPDIR", "/nowhere")).await.succeeded();
     assert_contains(plan, "The keys cannot be compared");
-}
-
-#[tokio::test]
-#[ignore = "needs root"]
-async fn without_room_to_read_todays_users_nothing_stops() {
-    // A drill would take room for a while, and give it back.
-    let site = Site::new(Platform::Static, 1, json!({"snapshot": {"journal-interval": 0, "verify-interval": 0}})).await;
-    let _volume = Volume::create(&site.nodes[0].data_dir(), 1024).await;
-    site.start_all();
-    let (before, small) = (site.healthy().await, site.save_snapshot().await);
-    etcd(&site).await.role_add("newer").await.unwrap();
-    site.put("large", &"x".repeat(1 << 20)).await;
-    // The reserve of 128 MiB is left, and less than the database beyond it.
-    let space = rustix::fs::statvfs(site.nodes[0].data_dir()).unwrap();
-    let ballast = std::fs::File::create(site.nodes[0].data_dir().join("ballast")).unwrap();
-    let size = space.f_bavail * space.f_frsize - (128 << 20);
-    rustix::fs::fallocate(&ballast, rustix::fs::FallocateFlags::empty(), 0, size).unwrap();
-    site.cli(&["restore", "--snapshot", &small, "--yes"]).await.failed(1, "`restore --with-users` does without");
-    assert_eq!(site.healthy().await, before);
 }

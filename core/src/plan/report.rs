@@ -3,7 +3,7 @@
 use super::generation::{GenerationRules, adoption};
 use super::membership::MembershipRules;
 use super::node::NodeRules;
-use crate::model::{Action, Disk, Files, Holding, OwnData, Report, Step, Wait};
+use crate::model::{Action, Disk, Files, Holding, Id, OwnData, Report, Step, Task, Wait};
 use crate::plan::shared::Situation;
 
 pub fn report(
@@ -32,6 +32,7 @@ pub fn report(
         revision: revision.filter(|_| seen.quorum.is_none()),
         progress: node.progress(),
         rehearsal: generation.restores.rehearsal().cloned(),
+        rehearsing: rehearsing(situation, step),
         user: situation.settings.user.clone(),
         older_disk: node.older_disk.for_report(is_held_back),
         log_end: seen.contents.filter(|_| has_stopped_for_good).map(|contents| contents.log_end),
@@ -51,6 +52,11 @@ fn waits_to_join(situation: &Situation, step: &Step) -> bool {
         Step::Wait(Wait::BackingOff { .. }) => situation.retries.etcd_failure().is_some(),
         _ => false,
     }
+}
+
+fn rehearsing(situation: &Situation, step: &Step) -> Option<Id> {
+    let task = if let Step::Act(Action::Begin(task)) = step { Some(task) } else { situation.seen.task.as_ref() };
+    if let Some(Task::Rehearse(request, ..)) = task { Some(request.id) } else { None }
 }
 
 fn holding(situation: &Situation) -> Holding {

@@ -206,6 +206,7 @@ impl Scenario {
             revision: None,
             progress: 0,
             rehearsal: None,
+            rehearsing: None,
             user: None,
             older_disk: None,
             log_end: None,

@@ -101,7 +101,7 @@ impl World {
                 DONE
             }
             (Task::DeclareUsers { .. }, _) => unreachable!("the model has no users"),
-            (Task::Rehearse(request, _), _) => self.verify(h, &request.backup),
+            (Task::Rehearse(request, ..), _) => self.verify(h, &request.backup),
             (Task::Verify(snapshot), _) => self.verify(h, &snapshot.name.clone().into()),
             (Task::Compare(members, _), _) => Ok(Some(Outcome::Compared(self.hashes(h, members)))),
             (Task::Defragment, part) => self.defragment(h, part).map(|is_done| is_done.then_some(Outcome::Done)),

@@ -23,8 +23,9 @@ pub enum Task {
     CheckData,
     /// Build the claim's data directory, upload it as the first snapshot, and install it as provisional.
     Build(Box<Claim>, Box<Record>, Access),
-    /// Restore the requested snapshot in private, and throw the result away.
-    Rehearse(Box<RestoreRequest>, Access),
+    /// Restore the requested snapshot in private, and throw the result away. With a number, also find out whether the
+    /// store has room for so many last uploads, and for a first snapshot.
+    Rehearse(Box<RestoreRequest>, Access, Option<usize>),
     /// Apply `init-acl` to our running etcd.
     DeclareUsers {
         supervisors: BTreeSet<String>,
@@ -68,7 +69,7 @@ impl fmt::Display for Task {
             Task::CheckData => write!(f, "checking the data on a private copy, since etcd keeps failing"),
             Task::Build(claim, ..) => write!(f, "building generation {}", claim.generation.number),
             Task::DeclareUsers { .. } => write!(f, "applying init-acl"),
-            Task::Rehearse(request, _) => write!(f, "checking that {} restores", request.backup),
+            Task::Rehearse(request, ..) => write!(f, "checking that {} restores", request.backup),
             Task::Verify(snapshot) => write!(f, "verifying {}", snapshot.name),
             Task::Compare(..) => write!(f, "comparing the members' data"),
             Task::Compact(revision) => {

@@ -23,6 +23,9 @@ pub struct Report {
     /// A counter that rises while the node works on something that others wait for.
     pub progress: u64,
     pub rehearsal: Option<Rehearsal>,
+    /// The request to restore that the node is trying right now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rehearsing: Option<Id>,
     /// The user that the supervisor's certificate names, where etcd looks at that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,

@@ -58,3 +58,37 @@ fn a_request_that_too_few_have_rehearsed_expires() {
     scenario.does(ActionKind::Rehearse).after_seconds(599).is_healthy().after_seconds(1).records("has expired");
     assert_eq!(scenario.record().restore, None);
 }
+
+#[test]
+fn one_voters_objection_holds_the_restore_back_unless_that_voter_is_lost() {
+    let mut scenario = requested();
+    scenario.reports(B, rehearsed(REQUEST, None)).reports(C, rehearsed(REQUEST, Some("no room")));
+    scenario.does(ActionKind::Rehearse).after_seconds(100).is_healthy().lost(&[C]).records("generation 1 stops");
+}
+
+#[test]
+fn a_voter_whose_supervisor_answers_gets_the_time_to_notice_the_request() {
+    let mut scenario = requested();
+    scenario.reports(B, rehearsed(REQUEST, None)).reports_live(C, |_| {}).does(ActionKind::Rehearse);
+    assert_eq!(scenario.seconds_until(|it| it.would_record("generation 1 stops")), Some(15));
+}
+
+#[test]
+fn a_voter_that_is_still_rehearsing_is_waited_for_as_long_as_its_supervisor_answers() {
+    let mut scenario = requested();
+    assert_eq!(scenario.begins(ActionKind::Rehearse).decision().report.rehearsing, Some(REQUEST));
+    scenario.reports(B, rehearsed(REQUEST, None)).reports_live(C, |report| report.rehearsing = Some(REQUEST));
+    assert_eq!(scenario.task_ends(Outcome::Done).after_seconds(500).is_healthy().decision().report.rehearsing, None);
+    scenario.silent(&[C]).records("generation 1 stops");
+}
+
+#[test]
+fn the_first_member_whose_supervisor_answers_tries_the_room_in_the_store_for_all() {
+    let uploads = |scenario: &mut Scenario| match scenario.restore_is_pending().action(ActionKind::Rehearse) {
+        Action::Begin(Task::Rehearse(_, _, last_uploads)) => last_uploads,
+        _ => unreachable!(),
+    };
+    assert_eq!(uploads(three_voters().reports_live(B, |_| {})), Some(3));
+    assert_eq!(uploads(voters(&[B, A, C]).reports_live(B, |_| {})), None);
+    assert_eq!(uploads(voters(&[B, A, C]).reports_live(C, |_| {})), Some(3));
+}

@@ -61,7 +61,7 @@ fn the_record_remembers_that_auth_is_on_unless_a_snapshot_shows_it() {
 #[test]
 fn the_next_generation_is_told_that_auth_was_on_if_the_record_or_a_snapshot_says_so() {
     let access = |it: &mut Scenario| match it.restore_is_pending().action(ActionKind::Rehearse) {
-        Action::Begin(Task::Rehearse(_, access)) => access,
+        Action::Begin(Task::Rehearse(_, access, _)) => access,
         _ => unreachable!(),
     };
     each_prevents(
