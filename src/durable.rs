@@ -63,9 +63,11 @@ pub fn sync_tree(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-/// Fails unless `size` more bytes fit beside what a running etcd needs to go on: two segments of its log.
+/// What a running etcd needs to go on: two segments of its log.
+pub const RESERVE: u64 = 128 << 20;
+
+/// Fails unless `size` more bytes fit beside the reserve.
 pub fn require_room(folder: &Path, size: u64) -> io::Result<()> {
-    const RESERVE: u64 = 128 << 20;
     let space = rustix::fs::statvfs(folder)?;
     let (free, needed) = (space.f_bavail.saturating_mul(space.f_frsize), size.saturating_add(RESERVE));
     if free >= needed {

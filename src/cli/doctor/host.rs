@@ -12,7 +12,7 @@ use warden_core::model::{EtcdVersion, Node};
 use super::{Findings, Grade};
 use crate::cli::output::{size, time};
 use crate::config::{Config, DEFAULT_DATA_DIR};
-use crate::durable::blocking;
+use crate::durable::{RESERVE, blocking};
 use crate::etcd::{DataDir, Programs, database_in, links_in, why_unfit};
 use crate::http::Peers;
 use crate::pki::Keeper;
@@ -117,7 +117,9 @@ fn space(data_dir: &Path, folder: &Path, quota: u64) -> Result<(Grade, String)> 
     let disk = rustix::fs::statvfs(folder).with_context(|| format!("cannot look at {}", folder.display()))?;
     let (free, database) =
         (disk.f_bavail.saturating_mul(disk.f_frsize), database_in(data_dir).metadata().map_or(0, |it| it.len()));
-    let needed = |size: u64| size.saturating_mul(3).saturating_add(SPARE).saturating_sub(database);
+    // A long log can make the copy of `member/` the largest step. Files that cannot be read have been reported.
+    let copy = DataDir::new(data_dir.to_owned()).member_size().unwrap_or(0).saturating_add(RESERVE);
+    let needed = |size: u64| size.saturating_mul(3).saturating_add(SPARE).saturating_sub(database).max(copy);
     ensure!(
         free >= needed(database),
         "{} are free, and a restore needs {}; enlarge the volume, or free some",
