@@ -80,6 +80,14 @@ pub fn require_room(folder: &Path, size: u64) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::StorageFull, message))
 }
 
+/// Whether we, etcdutl or a private etcd met a full disk. Those two tell only in words.
+pub fn lacks_space(error: &anyhow::Error) -> bool {
+    let is_full = |error: &io::Error| error.kind() == io::ErrorKind::StorageFull;
+    let message = format!("{error:#}").to_lowercase();
+    error.chain().any(|cause| cause.downcast_ref().is_some_and(is_full))
+        || ["no space left", "quota exceeded"].iter().any(|words| message.contains(words))
+}
+
 /// A file that stops short of filling its folder's disk, since a live etcd may share that.
 pub struct CarefulFile {
     file: File,

@@ -8,7 +8,7 @@ use warden_core::model::{Generation, LastUpload, Position, Relation, SnapshotNam
 
 use super::snapshot::facts_of;
 use super::{Damaged, Uploader, blame_the_file, lineage, verify};
-use crate::durable::blocking;
+use crate::durable::{blocking, lacks_space};
 use crate::etcd::{DataDir, Election, PrivateEtcd, Programs, Startup, commit_to_the_end, copy_member, database_in};
 use crate::ledger::Ledger;
 
@@ -32,12 +32,6 @@ struct Applied {
     position: Position,
     is_whole: bool,
     _copy: Option<TempDir>,
-}
-
-/// Whether we or a private etcd met a full disk. etcd tells only in words.
-fn lacks_space(error: &anyhow::Error) -> bool {
-    let message = format!("{error:#}").to_lowercase();
-    ["no space left", "quota exceeded"].iter().any(|words| message.contains(words))
 }
 
 pub async fn upload_stopped_member(

@@ -17,7 +17,7 @@ use std::io;
 pub use capture::{Captured, capture};
 pub use drill::Drill;
 pub use last_upload::{check_data, upload_stopped_member};
-pub use restore::{Builder, Edits, assemble, export, read_users, verify};
+pub use restore::{Builder, Edits, NEW_LOG_SIZE, assemble, export, read_users, verify};
 pub use snapshot::{Diverged, Uploader, check_file, worth_retrying};
 
 /// Marks an error that lies in the data itself, so that trying again would not help.

@@ -144,7 +144,7 @@ pub(super) async fn restore(
 }
 
 /// What etcd allocates for the log of a new data directory.
-const NEW_LOG_SIZE: u64 = 128 << 20;
+pub const NEW_LOG_SIZE: u64 = 128 << 20;
 
 pub struct Builder<'a> {
     pub programs: &'a Programs,

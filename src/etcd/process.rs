@@ -56,13 +56,18 @@ impl Process {
     }
 
     pub async fn stop(&mut self) {
+        self.stop_within(STOP_TIMEOUT).await;
+    }
+
+    /// etcd is killed once `grace` has passed, which its files survive.
+    pub async fn stop_within(&mut self, grace: Duration) {
         if let Some(pid) = self.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
             // It may be frozen.
             for signal in [Signal::TERM, Signal::CONT] {
                 let _ = rustix::process::kill_process(pid, signal);
             }
         }
-        if timeout(STOP_TIMEOUT, self.child.wait()).await.is_err() {
+        if timeout(grace, self.child.wait()).await.is_err() {
             let _ = self.child.kill().await;
         }
     }

@@ -13,6 +13,8 @@ use crate::ledger::RecordTag;
 use crate::store::Written;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// Enough for etcd to hand the leadership over, and to commit its last batch to the database.
+const A_MOMENT: Duration = Duration::from_millis(150);
 
 pub async fn in_time<T>(write: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(TIMEOUT, write).await.map_err(|_| anyhow!("the store did not answer in {TIMEOUT:?}"))?
@@ -39,6 +41,12 @@ impl Supervisor {
             Action::StartEtcd(launch) => self.start_etcd(launch, seen).await,
             Action::StopEtcd => {
                 self.stop_etcd().await;
+                Ok(())
+            }
+            Action::StopEtcdQuickly => {
+                if let Some(mut process) = self.let_go_of_etcd().await {
+                    process.stop_within(A_MOMENT).await;
+                }
                 Ok(())
             }
             Action::Ask(member, change) => {
@@ -112,12 +120,15 @@ impl Supervisor {
     }
 
     pub(super) async fn stop_etcd(&mut self) {
-        self.sources.journal.let_go().await;
-        if let Some(mut child) = self.sources.child.take() {
-            // etcd waits for open connections, ours among them.
-            self.shared.dialer.retain(|_| false);
-            child.process.stop().await;
+        if let Some(mut process) = self.let_go_of_etcd().await {
+            process.stop().await;
         }
+    }
+
+    /// etcd waits for open connections, ours among them.
+    async fn let_go_of_etcd(&mut self) -> Option<Process> {
+        self.sources.journal.let_go().await;
+        self.sources.child.take().map(|child| child.process).inspect(|_| self.shared.dialer.retain(|_| false))
     }
 
     pub(super) async fn cancel_task(&mut self) {

@@ -13,12 +13,10 @@ use warden_core::model::{Generation, Node, Outcome, RestoreRequest};
 
 use super::Shared;
 use super::act::in_time;
-use crate::backup::{Builder, Edits};
-use crate::durable::{blocking, if_found, require_room};
+use crate::backup::{Builder, Edits, NEW_LOG_SIZE};
+use crate::durable::{blocking, if_found, lacks_space, require_room};
 use crate::etcd::{database_in, database_size, why_unfit};
 
-/// What etcd allocates for the log of a new data directory.
-const NEW_LOG_SIZE: u64 = 128 << 20;
 /// For the journal and the writes until the cluster has stopped.
 const SPARE_IN_THE_STORE: u64 = 8 << 20;
 const MAKE_ROOM: &str = "make room in the store, or allow this node to write backups";
@@ -56,7 +54,7 @@ pub(super) async fn rehearse(
     };
     let edits = Edits { ends_leases: request.ends_leases, users: None };
     let database = match builder.build(Some((ledger, &request.backup)), edits).await {
-        Err(error) if is_for_room(&error) => return Err(error.context(no_room("the restored data"))),
+        Err(error) if lacks_space(&error) => return Err(error.context(no_room("the restored data"))),
         built => database_in(&built?.0),
     };
     let path = database.clone();
@@ -82,13 +80,6 @@ pub(super) async fn rehearse(
         })?;
     }
     Ok(Outcome::Done)
-}
-
-/// Whether we, etcdutl or a private etcd met a full disk. Those two tell only in words.
-fn is_for_room(error: &anyhow::Error) -> bool {
-    let is_full = |error: &io::Error| error.kind() == io::ErrorKind::StorageFull;
-    error.chain().any(|cause| cause.downcast_ref().is_some_and(is_full))
-        || format!("{error:#}").to_lowercase().contains("no space left")
 }
 
 /// etcd refuses a write that would take its database past the quota, so a little must be left.

@@ -55,6 +55,8 @@ pub async fn recovery_times() {
         boot.0.push(all_vote(&site, started).await);
 
         site.healthy().await;
+        // etcd accepts no new member until its voters have been connected for this long.
+        tokio::time::sleep(Duration::from_secs(5)).await;
         let follower = site.others(&*site.leader().await)[..1].to_vec();
         site.wipe_and_restart(&follower).await;
         one.0.push(all_vote(&site, Instant::now()).await);
@@ -67,6 +69,8 @@ pub async fn recovery_times() {
 
         for ([write, voters], wiped) in [(&mut majority, 2), (&mut all, 3)] {
             site.healthy().await;
+            // A survivor has clients, and etcd waits for them when it is stopped.
+            let _watch = site.nodes[2].etcd().await.watch("key", None).await.unwrap();
             site.wipe_and_restart(&site.nodes[..wiped]).await;
             let started = Instant::now();
             write.0.push(first_write(&addresses, started).await);

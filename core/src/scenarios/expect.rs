@@ -157,7 +157,7 @@ impl Scenario {
             Action::CopyRecord(record) => self.store.catalog.committed.extend(record.generation()),
             Action::SaveState(state) => self.disk.state = Some(LocalState::clone(state)),
             Action::StartEtcd(launch) => (self.seen.running, self.disk.files) = (Some(launch.member), Files::Whole),
-            Action::StopEtcd => self.seen.running = None,
+            Action::StopEtcd | Action::StopEtcdQuickly => self.seen.running = None,
             Action::Ask(_, change) => self.change_etcd(change),
             Action::SetAside(aside) => self.set_aside(*aside),
             Action::DeleteAside | Action::KeepAside => self.disk.aside.clear(),

@@ -24,7 +24,7 @@ impl World {
                 self.start_etcd(h, launch);
                 node.etcd_exit = self.hosts[h].etcd.is_none().then(|| "failed to start".to_owned());
             }),
-            Action::StopEtcd => {
+            Action::StopEtcd | Action::StopEtcdQuickly => {
                 if node.seen.intake.is_some_and(|intake| intake.has_snapshot) {
                     self.coverage.count("learner restarted");
                 }

@@ -13,6 +13,8 @@ pub enum Action {
     SaveState(Box<LocalState>),
     StartEtcd(Launch),
     StopEtcd,
+    /// Like `StopEtcd`, and etcd has only a moment: it would wait seconds for its watchers and its peers.
+    StopEtcdQuickly,
     /// Ask the member at this endpoint for a change.
     Ask(Endpoint, Change),
     /// Move `member/` out of the way, then note in the local state that there is no data.
@@ -70,7 +72,7 @@ impl fmt::Display for Action {
             Action::StartEtcd(Launch { generation, member, .. }) => {
                 write!(f, "starting etcd as member {member} of generation {}", generation.number)
             }
-            Action::StopEtcd => write!(f, "stopping etcd"),
+            Action::StopEtcd | Action::StopEtcdQuickly => write!(f, "stopping etcd"),
             Action::Ask(_, Change::AddLearner) => write!(f, "asking etcd to add this node as a learner"),
             Action::Ask(_, Change::Promote(id)) => write!(f, "asking etcd to promote {id}"),
             Action::Ask(_, Change::Remove(id)) => write!(f, "asking etcd to remove {id}"),

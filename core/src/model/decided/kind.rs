@@ -98,7 +98,7 @@ impl Action {
             Action::CopyRecord(_) => ActionKind::CopyRecord,
             Action::SaveState(_) => ActionKind::SaveState,
             Action::StartEtcd(_) => ActionKind::StartEtcd,
-            Action::StopEtcd => ActionKind::StopEtcd,
+            Action::StopEtcd | Action::StopEtcdQuickly => ActionKind::StopEtcd,
             Action::Ask(_, Change::AddLearner) => ActionKind::AddLearner,
             Action::Ask(_, Change::Promote(_)) => ActionKind::Promote,
             Action::Ask(_, Change::Remove(_)) => ActionKind::Remove,

@@ -49,7 +49,7 @@ impl Admission {
         match &situation.seen.task {
             _ if !is_due => PASS,
             Some(task) => wait(Wait::Busy(task.clone())),
-            None => act(Action::StopEtcd),
+            None => act(Action::StopEtcdQuickly),
         }
     }
 }

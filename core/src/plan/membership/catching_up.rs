@@ -105,7 +105,7 @@ impl CatchingUp {
     pub fn restart_after_snapshot(&self, situation: &Situation) -> Rule {
         let is_early = self.first_started_at.is_some_and(|at| situation.seen.uptime < at + WORTH_A_RESTART_FOR);
         let has_snapshot = situation.seen.intake.is_some_and(|intake| intake.has_snapshot);
-        if is_early && has_snapshot { act(Action::StopEtcd) } else { PASS }
+        if is_early && has_snapshot { act(Action::StopEtcdQuickly) } else { PASS }
     }
 }
 

@@ -32,10 +32,14 @@ impl Stops {
         }
         let ours =
             |record: &&Record| situation.state().is_some_and(|state| state.record.deployment == record.deployment);
-        if situation.newest_record().filter(ours).is_some_and(|record| !may_run(situation, record)) {
-            return act(Action::StopEtcd);
+        match situation.newest_record().filter(ours).filter(|record| !may_run(situation, record)) {
+            // Without a quorum no request can finish, and the recovery waits for this member's data.
+            Some(record) if record.phase == Phase::Recovering && situation.seen.quorum.is_none() => {
+                act(Action::StopEtcdQuickly)
+            }
+            Some(_) => act(Action::StopEtcd),
+            None => PASS,
         }
-        PASS
     }
 
     /// Files that were deleted under a running etcd live on while it does, and may be the last copy.

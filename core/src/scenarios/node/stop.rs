@@ -125,3 +125,10 @@ fn the_last_snapshot_of_a_member_that_may_have_gone_back_is_filed_apart() {
         scenario.does_exactly(Action::Begin(snapshot));
     }
 }
+
+#[test]
+fn etcd_gets_time_to_finish_its_requests_unless_the_quorum_is_lost() {
+    three_voters().in_phase(Phase::Restoring).does_exactly(Action::StopEtcd);
+    three_voters().in_phase(Phase::Recovering).does_exactly(Action::StopEtcd);
+    three_voters().lost(&[B, C]).in_phase(Phase::Recovering).does_exactly(Action::StopEtcdQuickly);
+}
