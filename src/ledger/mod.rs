@@ -1,15 +1,16 @@
 //! The store's contents, typed. Every read and write of the store passes through here, and nothing else makes a key.
 
 mod backups;
+mod checks;
 mod clients;
 mod journal;
 mod room;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
@@ -24,8 +25,6 @@ use crate::eco;
 use crate::store::{self, Document, Entry, Precondition, Store, Written};
 
 const READS_AT_ONCE: usize = 16;
-/// Where this process tries what the store can do.
-static CHECK_KEY: LazyLock<String> = LazyLock::new(|| format!("checks/{:016x}", fastrand::u64(..)));
 
 /// The reports by key and tag, so that only those that have changed are read again. None stands for any other object.
 type ReportCache = BTreeMap<(String, String), Option<Report>>;
@@ -163,46 +162,5 @@ impl Ledger {
     pub async fn publish(&self, report: &Report) -> Result<()> {
         self.check_conditional_writes().await?;
         self.store.put(&report_key(&report.name), format::encode(report)?, Precondition::None).await.map(drop)
-    }
-
-    /// Writes an empty object, which `delete_probe` takes away again.
-    pub async fn write_probe(&self) -> Result<()> {
-        self.store.put(&CHECK_KEY, Vec::new(), Precondition::None).await.map(drop)
-    }
-
-    pub async fn delete_probe(&self) -> Result<()> {
-        self.store.delete(&CHECK_KEY).await
-    }
-
-    /// Some S3-compatible servers accept a precondition and ignore it, which would let two clusters form.
-    pub async fn check_conditional_writes(&self) -> Result<()> {
-        let check = || async {
-            let key = &*CHECK_KEY;
-            let put = async |body: &str, precondition| self.store.put(key, body.into(), precondition).await;
-            let tag = async || {
-                anyhow::Ok(self.store.get(key).await?.context("an object that was just written is missing")?.tag)
-            };
-            let probe = async {
-                let _ = put("first", Precondition::None).await?;
-                let first = Precondition::Tag(tag().await?);
-                let _ = put("second", first.clone()).await?;
-                let second = Precondition::Tag(tag().await?);
-                anyhow::Ok(
-                    first != second
-                        && put("third", first).await? == Written::Conflict
-                        && put("fourth", Precondition::Absent).await? == Written::Conflict,
-                )
-            };
-            let honoured = probe.await;
-            // A store that refuses deletes is usable all the same.
-            let _ = self.store.delete(key).await;
-            ensure!(
-                honoured?,
-                "{} ignores conditional writes (If-Match, If-None-Match), so it cannot keep two clusters from forming; upgrade it, or use another",
-                self.store
-            );
-            Ok(())
-        };
-        self.checked.get_or_try_init(check).await.copied()
     }
 }

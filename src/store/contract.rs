@@ -2,6 +2,9 @@
 
 #[path = "../../tests/system/harness/bucket.rs"]
 mod bucket;
+mod mishaps;
+#[path = "../../tests/system/harness/s3_proxy.rs"]
+mod s3_proxy;
 #[path = "../../tests/system/harness/tools.rs"]
 mod tools;
 
@@ -10,9 +13,18 @@ use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use super::*;
 use crate::config::S3Config;
 use bucket::{BUCKET, Bucket};
+use s3_proxy::{Fault, S3Proxy};
 
 fn chunks(bytes: &[u8]) -> Chunks {
-    stream::iter(bytes.chunks(700_000).map(|chunk| Ok(chunk.to_vec())).collect::<Vec<_>>()).boxed()
+    // Chunks of unequal sizes, as compression gives them.
+    let cut = |chunk| <[u8]>::chunks(chunk, fastrand::usize(400_000..700_000)).map(|piece| Ok(piece.to_vec()));
+    stream::iter(bytes.chunks(700_001).flat_map(cut).collect::<Vec<_>>()).boxed()
+}
+
+fn noise(size: usize) -> Vec<u8> {
+    let mut bytes = vec![0; size];
+    fastrand::fill(&mut bytes);
+    bytes
 }
 
 async fn absence_is_plain(store: &dyn Store) {
@@ -35,8 +47,7 @@ async fn one_of_many_conditional_writes_wins(store: &dyn Store) {
 }
 
 async fn large_objects_stream_and_appear_only_whole(store: &dyn Store) {
-    let mut bytes = vec![0; 20 << 20];
-    fastrand::fill(&mut bytes);
+    let bytes = noise(20 << 20);
     for size in [1000, bytes.len()] {
         let broken = chunks(&bytes[..size]).chain(stream::iter([Err(anyhow!("the source broke off"))])).boxed();
         assert!(store.upload("large/broken", broken).await.is_err());
@@ -49,6 +60,8 @@ async fn large_objects_stream_and_appear_only_whole(store: &dyn Store) {
         [("large/deep/whole", 20 << 20)]
     );
     assert!(store.download("large/deep/whole").await.unwrap().unwrap().try_concat().await.unwrap() == bytes);
+    store.upload("large/deep/whole", chunks(b"")).await.unwrap();
+    assert!(store.download("large/deep/whole").await.unwrap().unwrap().try_concat().await.unwrap().is_empty());
     store.upload("large/deep/whole", chunks(b"replaced")).await.unwrap();
     assert_ne!(store.list("large/").await.unwrap()[0].tag, listed[0].tag);
     store.delete("large/deep/whole").await.unwrap();
@@ -105,24 +118,39 @@ async fn files() {
     assert!(!unmounted.exists());
 }
 
+/// Each test has its own `host`, since the servers' ports are fixed.
+fn address(host: u8) -> String {
+    format!("127.{}.0.{host}", 1 + std::process::id() % 250)
+}
+
+fn store_at(server: &Bucket, url: &str, bucket: &str) -> s3::S3Store {
+    let (bucket, prefix, endpoint) = (bucket.into(), "a b+c/ü/".into(), Some(url.into()));
+    let config = S3Config { bucket, prefix, region: None, endpoint, path_style: true };
+    s3::S3Store::with_client(config, server.client.clone())
+}
+
+async fn holds_on_s3(server: &Bucket, url: &str) {
+    holds(&store_at(server, url, BUCKET), &store_at(server, url, "no-such-bucket")).await;
+    assert_eq!(server.client.list_multipart_uploads().bucket(BUCKET).send().await.unwrap().uploads(), []);
+    assert!(store_at(server, url, BUCKET).list("checks/").await.unwrap().is_empty());
+}
+
 #[tokio::test]
-async fn s3() {
-    let server = Bucket::start(&format!("127.{}.0.1", 1 + std::process::id() % 250)).await;
-    let store = |bucket: &str| {
-        let config = S3Config {
-            bucket: bucket.into(),
-            prefix: "a b+c/ü/".into(),
-            region: None,
-            endpoint: None,
-            path_style: true,
-        };
-        s3::S3Store::with_client(config, server.client.clone())
-    };
-    holds(&store(BUCKET), &store("no-such-bucket")).await;
-    assert_eq!(
-        server.client.list_multipart_uploads().bucket(BUCKET).send().await.unwrap().uploads(),
-        [],
-        "at {}",
-        server.url
-    );
+async fn minio() {
+    let server = Bucket::start(&address(1)).await;
+    holds_on_s3(&server, &server.url).await;
+}
+
+#[tokio::test]
+async fn seaweedfs() {
+    let server = Bucket::start_seaweedfs(&address(2)).await;
+    holds_on_s3(&server, &server.url).await;
+}
+
+#[tokio::test]
+async fn a_server_that_wants_equal_parts_and_bare_tags() {
+    let server = Bucket::start(&address(3)).await;
+    let proxy = S3Proxy::start(&address(3), &server.url).await;
+    proxy.set(Fault::EqualPartsAndBareTags);
+    holds_on_s3(&server, &proxy.url).await;
 }

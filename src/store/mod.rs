@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod contract;
+mod failure;
 mod file;
 mod s3;
 
@@ -15,8 +16,10 @@ use futures::stream::BoxStream;
 use jiff::Timestamp;
 
 use crate::config::StoreConfig;
+pub use failure::{Cause, cause_of, outlast};
+pub use s3::PART_SIZE;
 
-/// The longest that any one request, or any one chunk of a stream, may take.
+/// The longest that any one request, or any one chunk of a stream, may show no progress.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// Records and reports are far smaller; anything larger in their place is not read whole.
 const LARGEST_DOCUMENT: usize = 4 << 20;
@@ -59,7 +62,8 @@ pub enum Written {
 ///
 /// - `None` and an empty listing mean that the store was reached and holds no such thing. Every doubt is an error.
 /// - An object appears whole or not at all, and is durable once its write has returned.
-/// - A write that failed may have taken effect, or may yet.
+/// - A write that failed may have taken effect, or may yet. So may an earlier attempt of one that succeeded.
+/// - A call gets past single requests that fail or hang. If all fail, it soon says why, and `outlast` may repeat it.
 #[async_trait]
 pub trait Store: fmt::Display + Send + Sync {
     async fn get(&self, key: &str) -> Result<Option<Document>>;
@@ -82,6 +86,7 @@ pub trait Store: fmt::Display + Send + Sync {
     /// Writes an object, and holds only a bounded part of it in memory. If `chunks` fails, nothing appears.
     async fn upload(&self, key: &str, chunks: Chunks) -> Result<()>;
 
+    /// The chunks are all of one version of the object. Little more is fetched than is read, at first.
     async fn download(&self, key: &str) -> Result<Option<Chunks>>;
 }
 
@@ -91,6 +96,11 @@ pub fn open(config: &StoreConfig) -> Arc<dyn Store> {
         StoreConfig::File { dir } => Arc::new(file::FileStore::new(dir.clone())),
         StoreConfig::S3(config) => Arc::new(s3::S3Store::new(config.clone())),
     }
+}
+
+/// A new key for trying what the store can do.
+pub fn scratch_key() -> String {
+    format!("checks/{:016x}", fastrand::u64(..))
 }
 
 async fn in_time<T>(request: impl Future<Output = Result<T>>) -> Result<T> {

@@ -1,9 +1,9 @@
-//! The checks of what this host must reach: the cloud, the store and the other nodes.
+//! The checks of what this host must reach: the cloud and the other nodes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use futures::future::join_all;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -12,19 +12,18 @@ use warden_core::plan::{oldest_version, version_mismatch};
 
 use super::{Findings, Grade};
 use crate::cli::operator::Deployment;
-use crate::config::{Config, StoreConfig};
+use crate::config::Config;
 use crate::discovery;
-use crate::eco;
 use crate::http::Peers;
 use crate::supervisor::ask_members;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Place {
     pub me: Node,
-    scope: Option<Scope>,
-    fleet: Fleet,
+    pub scope: Option<Scope>,
+    pub fleet: Fleet,
 }
 
 async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
@@ -47,58 +46,6 @@ pub async fn discovery(findings: &mut Findings, config: &Config) -> Option<Place
         );
     }
     Some(Place { me, scope: cloud.scope().ok(), fleet: fleet.unwrap_or_default() })
-}
-
-/// Returns the record, if there is one and it is this deployment's.
-pub async fn store(findings: &mut Findings, deployment: &Deployment, place: Option<&Place>) -> Option<Record> {
-    let ledger = &deployment.ledger;
-    let remedy = match deployment.config.snapshot.store {
-        StoreConfig::File { .. } => "check `snapshot.dir`, and that this user may read and write it",
-        StoreConfig::S3(_) => "check `snapshot`, and that the credentials have the actions in docs/configuration.md",
-    };
-    let (view, _) = findings.require("store", in_time(ledger.view()).await.context(remedy))?;
-    let record = view.record.valid();
-    let owner = || {
-        let Some(record) = record else { return Ok(format!("{} can be read, and has no cluster yet", ledger)) };
-        let is_ours = place.is_none_or(|place| {
-            place
-                .scope
-                .as_ref()
-                .is_none_or(|scope| record.admits(scope, place.fleet.endpoints().chain([&place.me.endpoint])))
-        });
-        ensure!(
-            is_ours,
-            "{} belongs to another deployment, {}; give each its own store or prefix",
-            ledger,
-            record.scope
-        );
-        Ok(format!("{} holds generation {} of {}", ledger, record.generation_number(), record.scope))
-    };
-    // Nothing is written to another deployment's store.
-    let text = findings.require("store", owner())?;
-    findings.add("store", Grade::Ok, text);
-    findings.warn("certificates", deployment.client_certificate_problems().await);
-    if let Some((snapshot, time)) = findings.require("store", in_time(ledger.latest_of_eco()).await.context(remedy))? {
-        let formed = record.and_then(|record| record.cluster.as_ref()).map(|cluster| cluster.formed);
-        let text = eco::still_running_warning(&snapshot, time);
-        match formed {
-            // A running ECO would crash on what the checks below write.
-            None => {
-                findings.warn("store", [text]);
-                return None;
-            }
-            Some(formed) if time > formed => findings.add("store", Grade::Failed, text),
-            Some(_) => {}
-        }
-    }
-
-    if findings.require("store", in_time(ledger.write_probe()).await.context(remedy)).is_some() {
-        let refused = in_time(ledger.delete_probe()).await.err();
-        findings.warn("store", refused.map(|error| format!("no backup can expire; allow deletes: {error:#}")));
-        let honoured = in_time(ledger.check_conditional_writes()).await;
-        findings.conclude("conditional writes", honoured.map(|()| "the store honours them".to_owned()));
-    }
-    record.cloned()
 }
 
 pub async fn peers(

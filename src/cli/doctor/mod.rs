@@ -2,6 +2,7 @@
 
 mod cluster;
 mod host;
+mod store;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -73,7 +74,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     if let Some(me) = me {
         host::ports(&mut findings, config, me).await;
     }
-    let record = cluster::store(&mut findings, &deployment, place.as_ref()).await;
+    let record = store::store(&mut findings, &deployment, place.as_ref()).await;
     cluster::peers(&mut findings, &deployment, place.as_ref(), record.as_ref(), version).await;
 
     let failed = findings.0.iter().filter(|finding| finding.result == Grade::Failed).count();

@@ -4,14 +4,17 @@ use std::net::{IpAddr, TcpListener};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aws_config::imds::Client;
+use aws_config::provider_config::ProviderConfig;
 use serde::Deserialize;
 use warden_core::model::{LocalState, Scope, check_name};
 
 use crate::aws::root_cause;
 
-/// The SDK's client speaks IMDSv2 only, and gives each call a second.
+/// The SDK's client speaks IMDSv2 only, and gives each call a second. It goes through no proxy, which would answer
+/// with its own instance's identity, if at all.
 pub fn client() -> Client {
-    Client::builder().max_attempts(2).build()
+    let direct = ProviderConfig::default().with_http_client(aws_smithy_http_client::Builder::new().build_http());
+    Client::builder().configure(&direct).max_attempts(2).build()
 }
 
 /// The path exists only from two minutes before a spot instance is interrupted.

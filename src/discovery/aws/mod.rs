@@ -8,18 +8,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use aws_sdk_autoscaling::types::AutoScalingInstanceDetails;
 use aws_sdk_ec2::error::ProvideErrorMetadata;
 use aws_sdk_ec2::types::InstanceStateName;
 use futures::future::join_all;
+use tokio::sync::OnceCell;
 use warden_core::model::{
     Endpoint, Fact, Fate, Fleet, Hook, Instance, Lifecycle, Listing, LocalState, Node, Notices, Ports, Request, Scope,
 };
 
 use super::Discovery;
-use crate::aws::{explain, sdk_config};
+use crate::aws::{explain, proxy_for, sdk_config};
 use crate::config::GroupConfig;
 pub use metadata::check_metadata_enabled;
 use metadata::{Identity, split_location};
@@ -34,12 +35,19 @@ pub struct Group {
     /// `account/region`.
     place: String,
     name: OnceLock<String>,
-    autoscaling: aws_sdk_autoscaling::Client,
-    ec2: aws_sdk_ec2::Client,
+    region: String,
+    clients: OnceCell<Clients>,
     metadata: aws_config::imds::Client,
     config: GroupConfig,
     notices: Mutex<Notices>,
     completed_hook: Mutex<Option<Hook>>,
+}
+
+struct Clients {
+    autoscaling: aws_sdk_autoscaling::Client,
+    ec2: aws_sdk_ec2::Client,
+    /// The proxy that their calls pass through.
+    proxy: Option<String>,
 }
 
 /// What EC2 says of an instance. One that it could not be asked about has none of these.
@@ -60,20 +68,42 @@ impl Group {
         let own_state = state.filter(|state| state.owner.name == identity.instance_id);
         let group =
             own_state.and_then(|state| split_location(&state.record.scope)).map(|(_, _, group)| group.to_owned());
-        let sdk = sdk_config(Some(identity.region.clone()), CALL_TIMEOUT).await;
         let endpoint = Endpoint { address: identity.private_ip.to_string(), ports: Ports::default() };
         Ok(Group {
             me: Node { zone: identity.availability_zone, ..Node::new(identity.instance_id, endpoint) },
             deployment,
             place: format!("{}/{}", identity.account_id, identity.region),
             name: group.map(OnceLock::from).unwrap_or_default(),
-            autoscaling: aws_sdk_autoscaling::Client::new(&sdk),
-            ec2: aws_sdk_ec2::Client::new(&sdk),
+            region: identity.region,
+            clients: OnceCell::new(),
             metadata,
             config,
             notices: Mutex::default(),
             completed_hook: Mutex::default(),
         })
+    }
+
+    /// They are made on first use, so that a fault in their settings does not keep a member from restarting.
+    async fn clients(&self) -> Result<&Clients> {
+        let make = || async {
+            let sdk = sdk_config(Some(self.region.clone()), CALL_TIMEOUT).await?;
+            let usual = format!("https://autoscaling.{}.amazonaws.com", self.region);
+            let proxy = proxy_for(sdk.endpoint_url().unwrap_or(&usual));
+            Ok(Clients {
+                autoscaling: aws_sdk_autoscaling::Client::new(&sdk),
+                ec2: aws_sdk_ec2::Client::new(&sdk),
+                proxy,
+            })
+        };
+        self.clients.get_or_try_init(make).await
+    }
+
+    /// A proxy may be inherited unawares, and its errors look like AWS's.
+    fn naming_the_proxy(&self, error: anyhow::Error) -> anyhow::Error {
+        match self.clients.get().and_then(|clients| clients.proxy.as_ref()) {
+            Some(proxy) => anyhow!("{error:#} (asked through the proxy {proxy})"),
+            None => error,
+        }
     }
 
     /// The group's name. It is asked once: an instance that is detached must still see its old group, to know that it
@@ -88,7 +118,7 @@ impl Group {
     }
 
     async fn own_entry(&self) -> Result<Option<AutoScalingInstanceDetails>> {
-        let call = self.autoscaling.describe_auto_scaling_instances().instance_ids(&self.me.name);
+        let call = self.clients().await?.autoscaling.describe_auto_scaling_instances().instance_ids(&self.me.name);
         call.into_paginator().items().send().try_next().await.map_err(explain).context("DescribeAutoScalingInstances")
     }
 
@@ -113,7 +143,8 @@ impl Group {
 
     /// EC2 refuses the whole call over one id that it does not know.
     async fn describe(&self, ids: Vec<String>) -> Result<Option<BTreeMap<String, Sighting>>> {
-        let pages = self.ec2.describe_instances().set_instance_ids(Some(ids)).into_paginator().items().send();
+        let call = self.clients().await?.ec2.describe_instances().set_instance_ids(Some(ids));
+        let pages = call.into_paginator().items().send();
         let reservations = match pages.try_collect().await {
             Err(error) if error.code() == Some("InvalidInstanceID.NotFound") => return Ok(None),
             other => other.map_err(explain).context("DescribeInstances")?,
@@ -163,23 +194,12 @@ impl Group {
         }
         Ok(answers.into_iter().flatten().flatten().collect())
     }
-}
 
-#[async_trait]
-impl Discovery for Group {
-    fn me(&self) -> &Node {
-        &self.me
-    }
-
-    fn scope(&self) -> Fact<Scope> {
-        let group = self.name.get().ok_or("this instance's group is not known yet")?;
-        let name = self.deployment.clone().unwrap_or_else(|| group.clone());
-        Ok(Scope { name, location: Some(format!("{}/{group}", self.place)), moved_to: Vec::new() })
-    }
-
-    async fn survey(&self, members: &[Node]) -> Result<Fleet> {
+    async fn fleet(&self, members: &[Node]) -> Result<Fleet> {
         let name = self.name().await?;
         let mut pages = self
+            .clients()
+            .await?
             .autoscaling
             .describe_auto_scaling_groups()
             .auto_scaling_group_names(name)
@@ -235,6 +255,23 @@ impl Discovery for Group {
             .context("the group has no desired capacity")?;
         Ok(Fleet { desired, instances, fates, halted_in_hook })
     }
+}
+
+#[async_trait]
+impl Discovery for Group {
+    fn me(&self) -> &Node {
+        &self.me
+    }
+
+    fn scope(&self) -> Fact<Scope> {
+        let group = self.name.get().ok_or("this instance's group is not known yet")?;
+        let name = self.deployment.clone().unwrap_or_else(|| group.clone());
+        Ok(Scope { name, location: Some(format!("{}/{group}", self.place)), moved_to: Vec::new() })
+    }
+
+    async fn survey(&self, members: &[Node]) -> Result<Fleet> {
+        self.fleet(members).await.map_err(|error| self.naming_the_proxy(error))
+    }
 
     fn notices(&self) -> Notices {
         *self.notices.lock().unwrap_or_else(PoisonError::into_inner)
@@ -249,8 +286,9 @@ impl Discovery for Group {
 
     async fn request(&self, request: &Request) -> Result<bool> {
         let group = self.name().await?;
-        let Group { autoscaling: client, config, completed_hook: completed, .. } = self;
-        hooks::Requester { client, config, group, me: &self.me.name, completed }.send(request).await
+        let (client, Group { config, completed_hook: completed, .. }) = (&self.clients().await?.autoscaling, self);
+        let requester = hooks::Requester { client, config, group, me: &self.me.name, completed };
+        requester.send(request).await.map_err(|error| self.naming_the_proxy(error))
     }
 }
 

@@ -1,13 +1,13 @@
-//! A MinIO server with one bucket.
+//! An S3 server with one bucket.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region};
-use tempfile::TempDir;
-use tokio::process::Child;
+use tempfile::{TempDir, TempPath};
+use tokio::process::{Child, Command};
 
-use super::tools::{ACCESS_KEY, REGION, SECRET_KEY, tool};
+use super::tools::{ACCESS_KEY, REGION, SECRET_KEY, command, folder, tool};
 
 pub const BUCKET: &str = "backups";
 
@@ -16,15 +16,51 @@ pub struct Bucket {
     pub client: aws_sdk_s3::Client,
     _server: Child,
     _folder: TempDir,
+    _sockets: Vec<TempPath>,
 }
 
 impl Bucket {
-    /// `address` must be the test's own, since the port is fixed.
+    /// Starts MinIO. `address` must be the test's own, since the port is fixed.
     pub async fn start(address: &str) -> Bucket {
-        let (folder, url) = (TempDir::new().unwrap(), format!("http://{address}:9000"));
-        let mut server = tool("minio");
+        let (folder, mut server) = (TempDir::new().unwrap(), tool("minio"));
         server.args(["server", "--quiet", "--address", &format!("{address}:9000")]).arg(folder.path().join("data"));
         server.envs([("MINIO_ROOT_USER", ACCESS_KEY), ("MINIO_ROOT_PASSWORD", SECRET_KEY), ("MINIO_BROWSER", "off")]);
+        Bucket::serve(server, format!("http://{address}:9000"), folder).await
+    }
+
+    #[allow(dead_code, reason = "for the store's contract test")]
+    pub async fn start_seaweedfs(address: &str) -> Bucket {
+        let (data, mut server) = (TempDir::new().unwrap(), command(folder("WARDEN_TEST_SEAWEEDFS").join("weed")));
+        // For a user who may create any bucket, a write creates one that is missing.
+        let user = serde_json::json!({
+            "name": "warden",
+            "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}],
+            "actions": [format!("Admin:{BUCKET}"), "Read", "List"],
+        });
+        std::fs::write(data.path().join("users"), serde_json::json!({"identities": [user]}).to_string()).unwrap();
+        server.current_dir(data.path()).env_clear();
+        server.args(["server", "-dir=.", "-master.telemetry=false", "-master.peers=none"]);
+        server.args(["-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0"]);
+        server.args([
+            "-s3",
+            "-s3.config=users",
+            "-s3.port.iceberg=0",
+            "-s3.localSocket=s3",
+            "-filer.localSocket=filer",
+        ]);
+        server.args(["-ip", "-ip.bind", "-s3.ip.bind"].map(|flag| format!("{flag}={address}")));
+        // Each part also listens on 127.0.0.1, and on a socket in /tmp that is named after its port. So the process id
+        // keeps two test runs on one machine apart.
+        let (first_port, mut sockets) = (10_000 + std::process::id() % 2500 * 4, Vec::new());
+        for (part, port) in ["s3", "master", "volume", "filer"].into_iter().zip(first_port..) {
+            server.arg(format!("-{part}.port={port}"));
+            let socket = format!("/tmp/seaweedfs-{part}-grpc-{}.sock", port + 10_000);
+            sockets.push(TempPath::try_from_path(socket).unwrap());
+        }
+        Bucket { _sockets: sockets, ..Bucket::serve(server, format!("http://{address}:{first_port}"), data).await }
+    }
+
+    async fn serve(mut server: Command, url: String, folder: TempDir) -> Bucket {
         let server = server.env("HOME", folder.path()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let config = aws_sdk_s3::Config::builder()
             .behavior_version(BehaviorVersion::latest())
@@ -35,11 +71,11 @@ impl Bucket {
         let client = aws_sdk_s3::Client::from_conf(config.build());
         let deadline = Instant::now() + Duration::from_secs(120);
         while client.head_bucket().bucket(BUCKET).send().await.is_err() {
-            assert!(Instant::now() < deadline, "MinIO did not start");
+            assert!(Instant::now() < deadline, "the S3 server did not start");
             if client.create_bucket().bucket(BUCKET).send().await.is_err() {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         }
-        Bucket { url, client, _server: server, _folder: folder }
+        Bucket { url, client, _server: server, _folder: folder, _sockets: Vec::new() }
     }
 }

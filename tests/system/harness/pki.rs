@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use etcd_client::{Certificate, Identity, TlsOptions};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpStream};
 
 use super::Node;
 use super::site::Run;
@@ -107,6 +110,28 @@ impl Pair {
 
     pub fn showing(&self, own: &Pair) -> TlsOptions {
         self.anonymous().identity(Identity::from_pem(fs::read(&own.cert).unwrap(), fs::read(&own.key).unwrap()))
+    }
+
+    /// Puts TLS, with a certificate from this CA, in front of a server of the test's. Returns the new URL.
+    pub async fn secure(&self, url: &str) -> String {
+        let upstream: std::net::SocketAddr = url.strip_prefix("http://").unwrap().parse().unwrap();
+        let own = self.sign_host("server", &format!("IP:{}", upstream.ip())).await;
+        let (cert, key) = (CertificateDer::from_pem_file(own.cert), PrivateKeyDer::from_pem_file(own.key));
+        let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let config = config.with_single_cert(vec![cert.unwrap()], key.unwrap()).unwrap();
+        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+        let listener = TcpListener::bind((upstream.ip(), 0)).await.unwrap();
+        let url = format!("https://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            while let Ok((caller, _)) = listener.accept().await {
+                let handshake = acceptor.accept(caller);
+                tokio::spawn(async move {
+                    tokio::io::copy_bidirectional(&mut handshake.await?, &mut TcpStream::connect(upstream).await?).await
+                });
+            }
+        });
+        url
     }
 
     pub async fn as_user(&self, user: &str) -> TlsOptions {
