@@ -5,6 +5,7 @@ mod backup_lag;
 mod backups;
 mod bad_certificates;
 mod bad_input;
+mod bad_store;
 mod client_certificates;
 mod clocks;
 mod cloud;
