@@ -41,7 +41,8 @@ async fn one_of_many_conditional_writes_wins(store: &dyn Store) {
         let results = join_all((0..6).map(write)).await;
         let winners: Vec<usize> = (0..6).filter(|writer| *results[*writer].as_ref().unwrap() == Written::Yes).collect();
         let stored = store.get("race.json").await.unwrap().unwrap();
-        assert_eq!((winners.len(), stored.bytes), (1, format!("{round} {}", winners[0]).into_bytes()));
+        assert_eq!(winners.len(), 1, "in round {round}, which stored {:?}", String::from_utf8_lossy(&stored.bytes));
+        assert_eq!(stored.bytes, format!("{round} {}", winners[0]).into_bytes());
         precondition = Precondition::Tag(stored.tag);
     }
 }

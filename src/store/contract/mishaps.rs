@@ -113,7 +113,9 @@ async fn no_retry_gives_a_wrong_answer() {
     assert_eq!(proxy.hits(), 1);
 
     let (store, _) = stage.with(Fault::FirstTries(1, Mishap::LoseAnswer)).await;
-    assert_eq!(store.put("swapped", b"first".into(), Precondition::Absent).await.unwrap(), Written::Conflict);
+    assert_eq!(store.put("swapped", b"first".into(), Precondition::Absent).await.unwrap(), Written::Yes);
+    let (rival, _) = stage.with(Fault::FirstTries(1, Mishap::LoseAnswer)).await;
+    assert_eq!(rival.put("swapped", b"first".into(), Precondition::Absent).await.unwrap(), Written::Conflict);
     let tag = Precondition::Tag(store.get("swapped").await.unwrap().unwrap().tag);
 
     // A bare tag is never risked on a server that would take any.

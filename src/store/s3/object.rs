@@ -12,6 +12,9 @@ use super::retry::{Patience, persist};
 use crate::store::failure::{Cause, Failure};
 use crate::store::{Document, LARGEST_DOCUMENT, Precondition, Written};
 
+/// The metadata that tells which write has made an object, for a writer whose answer was lost.
+pub const MARK: &str = "write";
+
 #[derive(Clone)]
 pub struct Object {
     pub client: Client,
@@ -22,6 +25,10 @@ pub struct Object {
 
 pub fn md5(bytes: &[u8]) -> String {
     BASE64_STANDARD.encode(Md5::digest(bytes))
+}
+
+pub fn new_mark() -> String {
+    format!("{:016x}", fastrand::u64(..))
 }
 
 /// Not just any 404 means that an object is absent: a missing bucket is one too.
@@ -51,15 +58,24 @@ impl Object {
         if_present(persist(Patience::READ, attempt).await)
     }
 
+    /// Makes one attempt. An object that cannot be seen has no mark.
+    pub async fn has_mark(&self, mark: &str) -> Result<bool, Failure> {
+        match self.client.head_object().bucket(&self.bucket).key(&self.path).send().await.map_err(Failure::from) {
+            Ok(found) => Ok(found.metadata().and_then(|it| it.get(MARK)).is_some_and(|found| found == mark)),
+            Err(failure) if failure.cause == Cause::Passing => Err(failure),
+            Err(_) => Ok(false),
+        }
+    }
+
     /// Every attempt carries the precondition, so a retry can never overwrite what another writer has put since.
     pub async fn put(&self, bytes: &Bytes, precondition: &Precondition) -> Result<Written, Failure> {
-        let (digest, has_tried) = (md5(bytes), AtomicBool::new(false));
+        let (digest, mark, has_tried) = (md5(bytes), new_mark(), AtomicBool::new(false));
         let attempt = || async {
             let request = self.client.put_object().bucket(&self.bucket).key(&self.path);
             let request = match precondition {
                 Precondition::None => request,
-                Precondition::Absent => request.if_none_match("*"),
-                Precondition::Tag(tag) => request.if_match(tag),
+                Precondition::Absent => request.if_none_match("*").metadata(MARK, &mark),
+                Precondition::Tag(tag) => request.if_match(tag).metadata(MARK, &mark),
             };
             let is_retry = has_tried.swap(true, Ordering::Relaxed);
             let Err(error) = request.content_md5(&digest).body(bytes.clone().into()).send().await else {
@@ -70,7 +86,7 @@ impl Object {
                 // Another write is under way. It may be our own earlier attempt, which may yet succeed.
                 failure if failure.status == Some(409) && is_retry => Err(Failure { cause: Cause::Passing, ..failure }),
                 failure if matches!(failure.status, Some(409 | 412)) || failure.has_code("NoSuchKey") => {
-                    Ok(Written::Conflict)
+                    Ok(if is_retry && self.has_mark(&mark).await? { Written::Yes } else { Written::Conflict })
                 }
                 failure => Err(failure),
             }

@@ -50,7 +50,7 @@ impl Tags {
 async fn find_form(scratch: &Object) -> Result<Form, Failure> {
     let _ = scratch.put(&"first".into(), &Precondition::None).await?;
     let Some(first) = scratch.get().await? else { return Ok(Form::AsGiven) };
-    // A retry may conflict with its own success, so only reading tells whether a write took effect.
+    // The server's answer must agree with what it has stored.
     let write = async |content: &'static str, form: Form| {
         let written = scratch.put(&content.into(), &form.of(&first.tag)).await?;
         let is_stored = scratch.get().await?.is_some_and(|stored| stored.bytes == content.as_bytes());
@@ -58,7 +58,7 @@ async fn find_form(scratch: &Object) -> Result<Form, Failure> {
     };
     const REFUSED: (Written, bool) = (Written::Conflict, false);
     let wants_bare = write("second", Form::AsGiven).await? == REFUSED
-        && matches!(write("third", Form::Bare).await?, (_, true))
+        && write("third", Form::Bare).await? == (Written::Yes, true)
         && write("fourth", Form::Bare).await? == REFUSED;
     Ok(if wants_bare { Form::Bare } else { Form::AsGiven })
 }

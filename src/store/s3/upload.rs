@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures::stream::Fuse;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::object::{Object, md5};
+use super::object::{MARK, Object, md5, new_mark};
 use super::retry::{Patience, persist};
 use crate::store::failure::{Cause, Failure, outlast};
 use crate::store::{Chunks, Precondition};
@@ -16,8 +16,6 @@ use crate::store::{Chunks, Precondition};
 /// Every part but the last has exactly this size, as Cloudflare R2 demands. S3's 10,000 parts then hold 78 GiB.
 pub const PART_SIZE: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 3;
-/// The metadata that tells which upload has made an object.
-const MARK: &str = "upload";
 
 /// Cuts a stream into parts.
 struct Cutter {
@@ -54,7 +52,7 @@ struct Upload {
 impl Upload {
     /// An attempt whose answer is lost leaves an upload without parts, for the bucket's lifecycle rule.
     async fn begin(object: Object) -> Result<Upload> {
-        let mark = format!("{:016x}", fastrand::u64(..));
+        let mark = new_mark();
         let request = object.client.create_multipart_upload().bucket(&object.bucket).key(&object.path);
         let request = request.metadata(MARK, &mark);
         let begun = persist(Patience::write(0), || async { Ok(request.clone().send().await?) }).await?;
@@ -103,11 +101,7 @@ impl Upload {
                 other => return other.map(drop),
             };
             // After an attempt whose answer was lost, the server knows the upload no more, and has the object.
-            match client.head_object().bucket(bucket).key(path).send().await.map_err(Failure::from) {
-                Ok(found) if found.metadata().and_then(|it| it.get(MARK)) == Some(&self.mark) => Ok(()),
-                Err(failure) if failure.cause == Cause::Passing => Err(failure),
-                _ => Err(refusal),
-            }
+            self.object.has_mark(&self.mark).await?.then_some(()).ok_or(refusal)
         };
         outlast(|| async { Ok(persist(Patience::COMPLETION, &attempt).await?) }).await
     }
