@@ -15,10 +15,15 @@ use crate::config::S3Config;
 use bucket::{BUCKET, Bucket};
 use s3_proxy::{Fault, S3Proxy};
 
-fn chunks(bytes: &[u8]) -> Chunks {
-    // Chunks of unequal sizes, as compression gives them.
-    let cut = |chunk| <[u8]>::chunks(chunk, fastrand::usize(400_000..700_000)).map(|piece| Ok(piece.to_vec()));
-    stream::iter(bytes.chunks(700_001).flat_map(cut).collect::<Vec<_>>()).boxed()
+/// Each chunk is smaller than the last, so that parts of whole chunks are unequal.
+fn chunks(mut bytes: &[u8]) -> Chunks {
+    let mut cut = Vec::new();
+    while !bytes.is_empty() {
+        let chunk;
+        (chunk, bytes) = bytes.split_at(bytes.len().min(700_000 - 1000 * cut.len()));
+        cut.push(Ok(chunk.to_vec()));
+    }
+    stream::iter(cut).boxed()
 }
 
 fn noise(size: usize) -> Vec<u8> {
