@@ -10,6 +10,7 @@ use tokio::process::{Child, Command};
 use super::tools::{ACCESS_KEY, REGION, SECRET_KEY, command, folder, tool};
 
 pub const BUCKET: &str = "backups";
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Bucket {
     pub url: String,
@@ -38,7 +39,8 @@ impl Bucket {
             "actions": [format!("Admin:{BUCKET}"), "Read", "List"],
         });
         std::fs::write(data.path().join("users"), serde_json::json!({"identities": [user]}).to_string()).unwrap();
-        server.current_dir(data.path()).env_clear();
+        // In its first 15 seconds it adds no second volume, and writes that come together fail while one is wanted.
+        server.current_dir(data.path()).env_clear().env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1");
         server.args(["server", "-dir=.", "-master.telemetry=false", "-master.peers=none"]);
         server.args(["-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0"]);
         server.args([
@@ -57,7 +59,11 @@ impl Bucket {
             let socket = format!("/tmp/seaweedfs-{part}-grpc-{}.sock", port + 10_000);
             sockets.push(TempPath::try_from_path(socket).unwrap());
         }
-        Bucket { _sockets: sockets, ..Bucket::serve(server, format!("http://{address}:{first_port}"), data).await }
+        let bucket = Bucket::serve(server, format!("http://{address}:{first_port}"), data).await;
+        // The first write makes the bucket's volume.
+        let write = bucket.client.put_object().bucket(BUCKET).key("ready").if_none_match("*").body(vec![0].into());
+        tokio::time::timeout(START_TIMEOUT, write.send()).await.expect("SeaweedFS takes no write").unwrap();
+        Bucket { _sockets: sockets, ..bucket }
     }
 
     async fn serve(mut server: Command, url: String, folder: TempDir) -> Bucket {
@@ -69,7 +75,7 @@ impl Bucket {
             .endpoint_url(&url)
             .force_path_style(true);
         let client = aws_sdk_s3::Client::from_conf(config.build());
-        let deadline = Instant::now() + Duration::from_secs(120);
+        let deadline = Instant::now() + START_TIMEOUT;
         while client.head_bucket().bucket(BUCKET).send().await.is_err() {
             assert!(Instant::now() < deadline, "the S3 server did not start");
             if client.create_bucket().bucket(BUCKET).send().await.is_err() {
