@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
+use std::sync::mpsc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -77,7 +78,7 @@ pub fn pack_captured(Captured { database, body }: Captured, name: &SnapshotName,
     })
 }
 
-fn written_by(writer: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static) -> Chunks {
+fn written_by(writer: impl FnOnce(&mut (dyn Write + Send)) -> Result<()> + Send + 'static) -> Chunks {
     let (output, chunks) = blocking_writer(CHUNK_SIZE);
     let packing = tokio::spawn(blocking(move || writer(&mut io::BufWriter::with_capacity(CHUNK_SIZE, output))));
     let verdict = stream::once(async { packing.await?.map(|()| Vec::new()) });
@@ -111,17 +112,17 @@ pub fn compress(mut snapshot_file: impl BufRead, output: impl Write) -> Result<(
     })
 }
 
-fn write(database: &Path, name: SnapshotName, sample: Sample, mut output: impl Write) -> Result<()> {
+fn write(database: &Path, name: SnapshotName, sample: Sample, mut output: impl Write + Send) -> Result<()> {
     let mut file = File::open(database)?;
     let file_size = file.metadata()?.len();
     let database_size = write_header(name, sample, file_size, &mut output)?;
     write_body(output, |encoder| {
-        // Each takes about a second for a gigabyte, and a recovery waits for both.
-        let (copied, hash) = std::thread::scope(|scope| {
-            let hashing = scope.spawn(|| copy_hashing(&mut File::open(database)?, database_size, &mut io::sink()));
-            (copy(&mut file, database_size, encoder), hashing.join())
-        });
-        let hash = copied.and(hash.map_err(|_| anyhow!("the database could not be hashed"))?)?;
+        // Hashing takes a third as long as compressing, and reading hardly any time.
+        let (copied, hash) = side_by_side(
+            || copy(&mut file, database_size, encoder),
+            || copy_hashing(&mut File::open(database)?, database_size, &mut io::sink()),
+        )?;
+        let hash = copied.and(hash)?;
         if has_hash(file_size) && read_array(&mut file)? != hash {
             return Err(damaged("the database does not match its SHA-256"));
         }
@@ -171,7 +172,7 @@ fn read_header(input: &mut impl Read, name: &SnapshotName) -> Result<Header> {
     Ok(header)
 }
 
-fn read(mut input: impl BufRead, name: &SnapshotName, mut output: impl Write) -> Result<()> {
+fn read(mut input: impl BufRead, name: &SnapshotName, mut output: impl Write + Send) -> Result<()> {
     let header = read_header(&mut input, name)?;
     let mut decoder = zstd::Decoder::with_buffer(Hashed(input, Sha256::new()))?.single_frame();
     // The seal and zstd's own checksum cover every byte, at a fraction of the cost of hashing the database again.
@@ -190,20 +191,37 @@ fn read(mut input: impl BufRead, name: &SnapshotName, mut output: impl Write) ->
     output.write_all(&hash).and_then(|()| output.flush()).context("cannot write the snapshot")
 }
 
-fn copy_hashing(input: &mut impl Read, size: u64, output: &mut impl Write) -> Result<[u8; HASH_SIZE]> {
+fn copy_hashing(input: &mut impl Read, size: u64, output: &mut (impl Write + Send)) -> Result<[u8; HASH_SIZE]> {
     let mut hashed = Hashed(output, Sha256::new());
     copy(input, size, &mut hashed).map(|()| hashed.1.finalize().into())
 }
 
-fn copy(input: &mut impl Read, mut size: u64, output: &mut impl Write) -> Result<()> {
-    let mut buffer = vec![0; size.min(CHUNK_SIZE as u64) as usize];
-    while size > 0 {
-        let chunk = &mut buffer[..size.min(CHUNK_SIZE as u64) as usize];
-        fill(input, chunk)?;
-        output.write_all(chunk).context("cannot write the snapshot")?;
-        size -= chunk.len() as u64;
-    }
-    Ok(())
+/// Writes on a thread of its own, since a recovery waits for both sides, and either can keep a core busy.
+fn copy(input: &mut impl Read, mut size: u64, output: &mut (impl Write + Send)) -> Result<()> {
+    let ((filled, to_write), (written, to_fill)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel());
+    (0..2).try_for_each(|_| written.send(Vec::new()))?;
+    let write =
+        move || to_write.iter().try_for_each(|chunk| output.write_all(&chunk).map(|()| _ = written.send(chunk)));
+    let read = move || {
+        while size > 0
+            && let Ok(mut chunk) = to_fill.recv()
+        {
+            chunk.resize(size.min(CHUNK_SIZE as u64) as usize, 0);
+            fill(input, &mut chunk)?;
+            size -= chunk.len() as u64;
+            let _ = filled.send(chunk);
+        }
+        anyhow::Ok(())
+    };
+    let (read, written) = side_by_side(read, write)?;
+    written.context("cannot write the snapshot").and(read)
+}
+
+fn side_by_side<A, B: Send>(here: impl FnOnce() -> A, beside: impl FnOnce() -> B + Send) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let beside = std::thread::Builder::new().spawn_scoped(scope, beside)?;
+        Ok((here(), beside.join().map_err(|_| anyhow!("a thread has panicked"))?))
+    })
 }
 
 #[cfg(test)]

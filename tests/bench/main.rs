@@ -1,6 +1,7 @@
 //! `make bench`: each figure at default settings, beside its baseline from the same run. Arguments name the groups.
 
 mod backups;
+mod bad_store;
 mod faults;
 #[allow(dead_code, unused_imports, reason = "the benchmark needs only a part of the tests' harness")]
 #[path = "../system/harness/mod.rs"]
@@ -15,8 +16,8 @@ use std::time::{Duration, Instant};
 use harness::{Platform, Site};
 use serde_json::{Value, json};
 
-const GROUPS: [&str; 9] =
-    ["faults", "loss", "survivor", "handover", "journal", "snapshot", "replay", "throughput", "size"];
+const GROUPS: [&str; 10] =
+    ["faults", "store", "loss", "survivor", "handover", "journal", "snapshot", "replay", "throughput", "size"];
 
 /// The harness shortens `check-interval` for the tests, and a blank value is the default.
 async fn site(platform: Platform, size: usize, mut settings: Value) -> Site {
@@ -79,6 +80,7 @@ async fn main() {
     for group in GROUPS.into_iter().filter(|group| asked.is_empty() || asked.iter().any(|it| it == group)) {
         match group {
             "faults" => faults::recovery_times().await,
+            "store" => bad_store::recovery_times().await,
             "loss" => faults::writes_lost().await,
             "survivor" => faults::writes_lost_with_one_disk_left().await,
             "handover" => faults::when_backups_fail().await,
