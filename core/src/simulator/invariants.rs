@@ -369,8 +369,9 @@ impl World {
                 && host.volume.aside.is_empty()
                 && host.unmounted.is_none()
                 && host.etcd.is_some_and(|etcd| {
-                    host.volume.usable() == Some(etcd.data) && etcd.data.raft == r && !etcd.admits_at_once
-                })
+                    host.volume.usable() == Some(etcd.data) && etcd.data.raft == r})
+                // Fewer than three voters cannot spare one for a restart, and etcd's check would refuse them nothing.
+                && host.etcd.is_some_and(|etcd| !etcd.admits_at_once || last.voters.count_ones() < 3)
         });
         let recorded = |p: usize| record.members().iter().any(|it| it.id == raft.peers[p].id && it.role == Role::Voter);
         content
