@@ -13,7 +13,7 @@ use crate::ledger::RecordTag;
 use crate::store::Written;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// Enough for etcd to hand the leadership over, and to commit its last batch to the database.
+/// Enough for etcd to finish the requests that can finish, and to commit its last batch to the database.
 const A_MOMENT: Duration = Duration::from_millis(150);
 
 pub async fn in_time<T>(write: impl Future<Output = Result<T>>) -> Result<T> {

@@ -5,13 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, select_ok};
-use warden_core::model::{Cluster, Endpoint, EtcdMember, Id, MemberList, Probe, Role};
+use warden_core::model::{Cluster, Endpoint, EtcdMember, Id, MemberList, Probe, Role, majority};
 
 use crate::etcd::{Client, Dialer, NotListening, Refused};
-
-/// A member believes in its leader for up to two seconds after that has died, and a read hangs meanwhile. Where most
-/// voters have no etcd listening, the read is only for members that the record does not know of yet.
-const HOPELESS_READ: Duration = Duration::from_millis(75);
 
 #[derive(Default)]
 pub struct Answers {
@@ -39,11 +35,7 @@ pub(super) async fn ask_members_in_haste(
     let Some(cluster) = cluster else { return Answers::default() };
     let endpoints = cluster.members.iter().map(|member| (member.id, &member.node.endpoint)).collect();
     let is_starting = |id| cluster.member(id).is_some_and(|it| it.role == Role::Learner && it.is_supervised());
-    let haste = Haste {
-        for_probe: &|id| if is_starting(id) { patience } else { Duration::MAX },
-        is_hopeless: &|down| !cluster.some_set_has_quorum(|member| !down.contains(&member.id)),
-    };
-    ask(dialer, cluster.id, endpoints, own, haste).await
+    ask(dialer, cluster.id, endpoints, own, |id| if is_starting(id) { patience } else { Duration::MAX }).await
 }
 
 /// Asks the members of a cluster that is to be adopted.
@@ -53,15 +45,7 @@ pub(super) async fn ask_strangers(
     members: &[EtcdMember],
     own: Option<(Id, &Endpoint)>,
 ) -> Answers {
-    let haste = Haste { for_probe: &|_| Duration::MAX, is_hopeless: &|_| false };
-    ask(dialer, cluster, members.iter().map(|it| (it.id, &it.endpoint)).collect(), own, haste).await
-}
-
-/// Where an answer is not worth its usual timeout.
-struct Haste<'a> {
-    for_probe: &'a (dyn Fn(Id) -> Duration + Sync),
-    /// Whether there can be no quorum while these members are down.
-    is_hopeless: &'a (dyn Fn(&BTreeSet<Id>) -> bool + Sync),
+    ask(dialer, cluster, members.iter().map(|it| (it.id, &it.endpoint)).collect(), own, |_| Duration::MAX).await
 }
 
 async fn ask<'a>(
@@ -69,12 +53,12 @@ async fn ask<'a>(
     cluster: Id,
     mut endpoints: BTreeMap<Id, &'a Endpoint>,
     own: Option<(Id, &'a Endpoint)>,
-    haste: Haste<'_>,
+    patience: impl Fn(Id) -> Duration,
 ) -> Answers {
     endpoints.extend(own);
     dialer.retain(|known| endpoints.values().any(|endpoint| *endpoint == known));
     let probe = async |(id, endpoint): (&Id, &&Endpoint)| {
-        (*id, within((haste.for_probe)(*id), dialer.probe(endpoint, cluster, *id)).await)
+        (*id, within(patience(*id), dialer.probe(endpoint, cluster, *id)).await)
     };
     let (mut answering, mut refusals) = (BTreeMap::<Id, (Client, Probe)>::new(), BTreeMap::new());
     let mut wants_a_login = false;
@@ -91,10 +75,7 @@ async fn ask<'a>(
     };
     let answers = join_all(endpoints.iter().map(probe)).await;
     let down = answers.iter().filter(|(_, answer)| answer.as_ref().is_err_and(|error| error.is::<NotListening>()));
-    let is_hopeless = (haste.is_hopeless)(&down.map(|(id, _)| *id).collect());
-    let read = async |client: &Client| {
-        within(if is_hopeless { HOPELESS_READ } else { Duration::MAX }, client.current_members()).await
-    };
+    let down: BTreeSet<Id> = down.map(|(id, _)| *id).collect();
     for (id, answer) in answers {
         match answer {
             Ok(answer) => drop(answering.insert(id, answer)),
@@ -105,7 +86,7 @@ async fn ask<'a>(
 
     let mut quorum = None;
     if let Some((id, (client, probe))) = own.filter(|(_, (_, probe))| probe.leader.is_some()) {
-        quorum = read(client).await.map_err(|error| note_failure(*id, error)).ok();
+        quorum = current_members(client, &down).await.map_err(|error| note_failure(*id, error)).ok();
         if let Some(list) = quorum.as_mut().filter(|_| probe.leader == Some(*id)) {
             list.position = client.position().await.ok();
         }
@@ -113,7 +94,7 @@ async fn ask<'a>(
     if quorum.is_none() {
         let others =
             answering.iter().filter(|(id, (_, probe))| probe.leader.is_some() && own.is_none_or(|(own, _)| own != *id));
-        let reads: Vec<_> = others.map(|(_, (client, _))| Box::pin(read(client))).collect();
+        let reads: Vec<_> = others.map(|(_, (client, _))| Box::pin(current_members(client, &down))).collect();
         if !reads.is_empty() {
             quorum = select_ok(reads).await.ok().map(|(list, _)| list);
         }
@@ -127,6 +108,20 @@ async fn ask<'a>(
     let auth_on = wants_a_login.then_some(true).or(quorum.as_ref().and_then(|list| Some(list.position?.auth_is_on())));
     let probes = answering.into_iter().map(|(id, (_, probe))| (id, probe)).collect();
     Answers { probes, quorum, applied, refusals, auth_on }
+}
+
+/// A member believes in its leader for up to two seconds after that has died, and a read hangs meanwhile. So it gets
+/// only a moment if, by the member's own list, too many voters are `down` for a quorum.
+async fn current_members(client: &Client, down: &BTreeSet<Id>) -> Result<MemberList> {
+    const A_MOMENT: Duration = Duration::from_millis(50);
+    if !down.is_empty() {
+        let list = client.applied_members().await?;
+        let voters = || list.members.iter().filter(|member| !member.learner);
+        if voters().filter(|voter| !down.contains(&voter.id)).count() < majority(voters().count()) {
+            within(A_MOMENT, client.read_linearizably()).await?;
+        }
+    }
+    client.current_members().await
 }
 
 async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {

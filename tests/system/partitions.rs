@@ -6,8 +6,8 @@ use serde_json::json;
 
 use crate::harness::{Clients, Node, Platform, Site, throughout, until};
 
-async fn site() -> Site {
-    Site::running_with(Platform::Partitionable, 3, json!({"unhealthy-member-ttl": "8s", "recovery": {"wait": "5s"}}))
+async fn site(size: usize) -> Site {
+    Site::running_with(Platform::Partitionable, size, json!({"unhealthy-member-ttl": "8s", "recovery": {"wait": "5s"}}))
         .await
 }
 
@@ -20,7 +20,8 @@ async fn cut_off(site: &Site, node: &Node) {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_leader_that_is_cut_off_is_removed_and_joins_anew() {
-    let site = site().await;
+    // Of four, the rest survive more without it.
+    let site = site(4).await;
     let (before, clients) = (site.healthy().await, Clients::start_several(&site, 3));
     let leader = site.leader().await;
     cut_off(&site, &leader).await;
@@ -34,7 +35,7 @@ async fn a_leader_that_is_cut_off_is_removed_and_joins_anew() {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn all_cut_from_one_another_for_longer_than_every_timeout_change_nothing() {
-    let site = site().await;
+    let site = site(3).await;
     let (before, clients) = (site.healthy().await, Clients::start_several(&site, 3));
     let record = site.store.record().await;
     for node in &site.nodes {
@@ -52,7 +53,7 @@ async fn all_cut_from_one_another_for_longer_than_every_timeout_change_nothing()
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_minority_with_the_store_leaves_a_majority_without_it_alone() {
-    let site = site().await;
+    let site = site(3).await;
     let (before, clients) = (site.healthy().await, Clients::start_several(&site, 3));
     let (minority, record) = (site.leader().await, site.store.record().await);
     for node in site.others(&minority) {

@@ -3,6 +3,7 @@
 use super::generation::{GenerationRules, adoption};
 use super::membership::MembershipRules;
 use super::node::NodeRules;
+use super::upkeep::versions;
 use crate::model::{Action, Disk, Files, Holding, Id, OwnData, Report, Step, Task, Wait};
 use crate::plan::shared::Situation;
 
@@ -36,20 +37,22 @@ pub fn report(
         user: situation.settings.user.clone(),
         older_disk: node.older_disk.for_report(is_held_back),
         log_end: seen.contents.filter(|_| has_stopped_for_good).map(|contents| contents.log_end),
-        waits_to_join: waits_to_join(situation, step),
+        held_up: is_held_up(situation, step),
         admits_at_once: membership.admission.is_open(situation),
         reason: reason(situation, step),
     }
 }
 
-fn waits_to_join(situation: &Situation, step: &Step) -> bool {
+fn is_held_up(situation: &Situation, step: &Step) -> bool {
     match step {
         Step::Wait(Wait::OtherChange { .. } | Wait::UnhealthyVoters(_) | Wait::NameOrAddressTaken { .. }) => {
-            situation.data().is_none()
+            situation.data().is_none() || situation.is_leaving()
         }
-        // The member in its way is its own.
+        Step::Wait(Wait::RemovalWouldCostQuorum { .. }) => true,
+        // In these, the member in its way is its own.
         Step::Wait(Wait::Mount { .. }) => true,
         Step::Wait(Wait::BackingOff { .. }) => situation.retries.etcd_failure().is_some(),
+        Step::Wait(Wait::VersionMismatch(_)) => versions::bars_joining(situation).is_none(),
         _ => false,
     }
 }

@@ -210,7 +210,7 @@ impl Scenario {
             user: None,
             older_disk: None,
             log_end: None,
-            waits_to_join: false,
+            held_up: false,
             admits_at_once: false,
             reason: String::new(),
         };

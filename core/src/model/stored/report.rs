@@ -35,9 +35,9 @@ pub struct Report {
     /// The end of the member's log, once the member has stopped for good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_end: Option<LogEnd>,
-    /// The node would join, but for a member or a join that is in its way.
+    /// The node would join or leave, but for a member or a join that is in its way.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub waits_to_join: bool,
+    pub held_up: bool,
     /// The node's etcd accepts a new member at once.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub admits_at_once: bool,

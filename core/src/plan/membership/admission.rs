@@ -39,7 +39,7 @@ impl Admission {
         let Members { situation, cluster, list, .. } = *members;
         let is_joining = cluster.joiner.is_some()
             || list.members.iter().any(|member| member.learner)
-            || members.waiting_node().is_some();
+            || members.held_up_node().is_some();
         let others = members.voters().filter(|voter| voter.id != me.id && members.is_dependable(voter));
         let is_due = self.is_open(situation)
             && others.count() >= majority(members.voters().count())
@@ -49,6 +49,8 @@ impl Admission {
         match &situation.seen.task {
             _ if !is_due => PASS,
             Some(task) => wait(Wait::Busy(task.clone())),
+            // etcd hands the leadership over only once its clients have gone.
+            None if situation.leads() => act(Action::StopEtcd),
             None => act(Action::StopEtcdQuickly),
         }
     }

@@ -26,7 +26,8 @@ struct Progress {
 #[derive(Debug)]
 struct GaveWay {
     at: Duration,
-    pause: Duration,
+    /// How often it had given way before.
+    before: u32,
     why: String,
 }
 
@@ -58,6 +59,10 @@ impl CatchingUp {
         Some(Progress { member, bytes: bytes.unwrap_or(0), applied_index: applied.unwrap_or(0) })
     }
 
+    fn times_given_way(&self) -> u32 {
+        self.gave_way.as_ref().map_or(0, |last| last.before.saturating_add(1))
+    }
+
     pub fn conditions(&self, situation: &Situation) -> Vec<Condition> {
         let could_progress = situation.active_and_unpaused().is_some() && situation.seen.quorum.is_some();
         let progress = self.progress(situation).filter(|_| could_progress && !has_caught_up(situation));
@@ -69,11 +74,12 @@ impl CatchingUp {
         let Some(cluster) = situation.trusted().and_then(|record| record.cluster.as_ref()) else { return };
         let is_leaving = |(id, _): &mut (Id, String)| cluster.member(*id).is_none_or(|it| it.role == Role::Removing);
         if let Some((_, why)) = self.stuck.take_if(is_leaving) {
-            let pause = self.gave_way.as_ref().map_or(SHORTEST_PAUSE, |last| (last.pause * 2).min(LONGEST_PAUSE));
-            self.gave_way = Some(GaveWay { at: situation.seen.uptime, pause, why });
+            self.gave_way = Some(GaveWay { at: situation.seen.uptime, before: self.times_given_way(), why });
         }
         let is_stuck = |it: &Progress| {
-            let allowance = STUCK_AFTER + Duration::from_secs(it.bytes / BYTES_OPENED_A_SECOND);
+            // Hosts that are only slow must not take each other's turn for ever.
+            let to_open = doubled(Duration::from_secs(it.bytes / BYTES_OPENED_A_SECOND), self.times_given_way());
+            let allowance = STUCK_AFTER.saturating_add(to_open);
             situation.timers.true_for(&standstill(*it)) >= allowance
         };
         self.stuck = self.progress.filter(is_stuck).map(|it| (it.member, why_stuck(situation)));
@@ -88,13 +94,16 @@ impl CatchingUp {
 
     /// A node that has given way lets the others go first.
     pub fn pause(&self, situation: &Situation) -> Rule {
-        let pausing = self.gave_way.as_ref().filter(|it| situation.seen.uptime < it.at + it.pause);
+        let pausing = self
+            .gave_way
+            .as_ref()
+            .filter(|it| situation.seen.uptime < it.at + doubled(SHORTEST_PAUSE, it.before).min(LONGEST_PAUSE));
         pausing.map_or(PASS, |it| wait(Wait::CannotJoin(it.why.clone())))
     }
 
     pub fn give_way_if_stuck(&self, members: &Members, me: &Member) -> Rule {
         let Some((_, why)) = &self.stuck else { return PASS };
-        match members.waiting_node().filter(|_| members.changing(me.id).is_none()) {
+        match members.held_up_node().filter(|_| members.changing(me.id).is_none()) {
             Some(other) => members.open_removal(me, &format!("it gives way to {other}, since {why}")),
             None => wait(Wait::CannotJoin(why.clone())),
         }
@@ -107,6 +116,10 @@ impl CatchingUp {
         let has_snapshot = situation.seen.intake.is_some_and(|intake| intake.has_snapshot);
         if is_early && has_snapshot { act(Action::StopEtcdQuickly) } else { PASS }
     }
+}
+
+fn doubled(span: Duration, times: u32) -> Duration {
+    span.saturating_mul(2_u32.saturating_pow(times))
 }
 
 fn standstill(Progress { member, bytes, applied_index }: Progress) -> Condition {

@@ -42,11 +42,11 @@ impl Members<'_> {
         !is_voter || rest().filter(|member| self.is_dependable(member)).count() >= majority(rest().count())
     }
 
-    /// Another node that would join, were nobody in its way.
-    pub fn waiting_node(&self) -> Option<&str> {
+    /// Another node that would join or leave, were nobody in its way.
+    pub fn held_up_node(&self) -> Option<&str> {
         let others = self.situation.seen.live_reports.keys().filter(|name| **name != self.situation.seen.me.name);
         let mut reports = others.filter_map(|name| self.situation.fresh_report(name));
-        reports.find(|report| report.waits_to_join).map(|report| report.name.as_str())
+        reports.find(|report| report.held_up).map(|report| report.name.as_str())
     }
 
     pub fn stalled_after(&self) -> Duration {

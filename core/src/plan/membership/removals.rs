@@ -102,7 +102,7 @@ impl Members<'_> {
                 (silent_for >= self.stalled_after()).then_some("its join has stalled")
             }
             Role::Promoting => (unchanged_for >= self.stalled_after()).then_some("its promotion has stalled"),
-            _ => (self.is_overdue(member) && self.gains_by_removing(member))
+            _ => (self.is_overdue(member) && (member.role == Role::Learner || self.gains_by_removing(member)))
                 .then_some("it has been silent for unhealthy-member-ttl"),
         }
     }
@@ -117,9 +117,10 @@ impl Members<'_> {
         let its_node_would_rejoin = situation.fresh_report(&silent.node.name).is_some_and(|report| report.etcd_running);
         let group_would_replace_it = situation.settings.replace_unhealthy;
         // Either the silent member is not expected back, or it keeps another from going.
-        let someone_is_to_go = self.cluster.members.iter().any(|member| self.is_unwanted(member));
+        let someone_is_to_go =
+            situation.is_leaving() || self.cluster.members.iter().any(|member| self.is_unwanted(member));
         // An alarm is lifted only once every member has answered.
-        let holds_up_others = self.waiting_node().is_some() || situation.alarms().next().is_some();
+        let holds_up_others = self.held_up_node().is_some() || situation.alarms().next().is_some();
         let (voters, overdue) = (self.voters().count(), self.voters().filter(|it| self.is_overdue(it)).count());
         let lowers_the_quorum = majority(voters - overdue) < majority(voters);
         its_node_would_rejoin || group_would_replace_it || someone_is_to_go || holds_up_others || lowers_the_quorum

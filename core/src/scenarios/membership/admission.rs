@@ -40,9 +40,10 @@ fn only_a_second_voter_with_a_small_database_and_a_third_node_to_admit_starts_wi
 #[test]
 fn it_restarts_with_the_check_once_there_are_three() {
     let mut scenario = second_of_three();
-    assert!(!starts_without_the_check(scenario.does(ActionKind::StopEtcd)));
+    assert!(!starts_without_the_check(scenario.does_exactly(Action::StopEtcdQuickly)));
     scenario.does(ActionKind::StartEtcd).is_healthy();
     assert!(!scenario.look().report.admits_at_once);
+    second_of_three().leading().does_exactly(Action::StopEtcd);
 }
 
 #[test]

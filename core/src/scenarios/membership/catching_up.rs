@@ -33,7 +33,7 @@ fn a_learner_that_receives_nothing_says_so_and_stays_until_another_node_waits() 
     let mut scenario = starting_learner();
     scenario.after_seconds(14).waits(Wait::CatchingUp).after_seconds(1).waits_saying("can reach 10.0.0.10:2380");
     scenario.after_seconds(600).waits_saying("cannot join").waits_to_join(D).gives_way().waits_saying("cannot join");
-    assert!(!scenario.look().report.waits_to_join);
+    assert!(!scenario.look().report.held_up);
     assert_eq!(scenario.seconds_until(|it| it.would_record("a is joining")), Some(30));
 }
 
@@ -92,4 +92,19 @@ fn a_learner_that_has_its_snapshot_and_does_not_answer_is_restarted_once_if_that
     scenario.does_exactly(Action::StartEtcd(again)).waits(Wait::CatchingUp);
 
     starting_learner().after_seconds(4).has_taken(1 << 20, true).waits(Wait::CatchingUp);
+}
+
+#[test]
+fn a_node_that_has_given_way_gets_longer_to_open_its_database_and_pauses_longer() {
+    let mut scenario = starting_learner();
+    scenario.after_seconds(15).waits_to_join(D).gives_way().after_seconds(30);
+    // It joins again, under a new id.
+    let again = Member { id: E, node: node(A), role: Role::Learner, supervisor: Supervisor::Run(scenario.seen.boot) };
+    scenario.members.push(listed(&again));
+    scenario.cluster().members.push(again);
+    scenario.does(ActionKind::SaveState).does(ActionKind::StartEtcd).has_taken(2000 << 20, false);
+    assert_eq!(scenario.seconds_until(|it| it.would_record("gives way")), Some(15 + 2 * 80));
+    scenario.records("gives way").asks(B, Change::Remove(E)).records("was removed").does(ActionKind::StopEtcd);
+    scenario.stops_for_good("no longer a member").does(ActionKind::SetAside);
+    assert_eq!(scenario.seconds_until(|it| it.would_record("a is joining")), Some(60));
 }

@@ -43,7 +43,7 @@ impl Scenario {
 
     /// This node is listed, has an empty disk, and says that it would join.
     fn waits_to_join(&mut self, id: Id) -> &mut Self {
-        self.is_listed(id).reports_live(id, |report| (report.data, report.waits_to_join) = (Holding::Nothing, true))
+        self.is_listed(id).reports_live(id, |report| (report.data, report.held_up) = (Holding::Nothing, true))
     }
 
     fn has_no_supervisor(&mut self, id: Id) -> &mut Self {

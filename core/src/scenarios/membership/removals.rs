@@ -27,8 +27,10 @@ fn a_silent_voter_keeps_its_vote_where_its_removal_would_gain_nothing() {
 
 #[test]
 fn a_silent_voter_is_removed_where_that_gains_something() {
-    let gains: [Twist; 7] = [
+    let gains: [Twist; 9] = [
         |it| it.waits_to_join(D),
+        |it| it.reports_live(B, |report| report.held_up = true),
+        |it| it.with(|it| it.seen.notices.interruption = true),
         |it| it.reports_live(C, |report| report.etcd_running = true),
         |it| it.with(|it| it.settings.replace_unhealthy = true),
         |it| it.with(|it| it.fleet().instances.retain(|instance| instance.name != "c")),
@@ -147,12 +149,7 @@ fn of_two_last_members_that_are_being_removed_the_corrupt_one_goes_and_the_other
 fn a_join_that_stalls_is_finished_by_removing_the_joiner() {
     let cases: [(Role, Twist, u64, &str); 4] = [
         (Role::Learner, |it| it.silent(&[D]), 30, "its join has stalled"),
-        (
-            Role::Learner,
-            |it| it.silent(&[D]).has_no_supervisor(D).reports_live(E, |it| it.waits_to_join = true),
-            300,
-            "silent for unhealthy-member-ttl",
-        ),
+        (Role::Learner, |it| it.silent(&[D]).has_no_supervisor(D), 300, "silent for unhealthy-member-ttl"),
         (Role::Learner, |it| it.silent(&[D]).reports_live(D, |it| it.etcd_running = true), 1800, "has not caught up"),
         (Role::Promoting, |it| it, 30, "its promotion has stalled"),
     ];
