@@ -2,12 +2,12 @@
 //! It is compressed into a second one as it arrives.
 
 use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use sha2::{Digest, Sha256};
-use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 
 use super::archive;
@@ -33,25 +33,35 @@ pub async fn capture(member: &Client, scratch: &Path) -> Result<Captured> {
 async fn save(pieces: Chunks, scratch: &Path) -> Result<Captured> {
     let captured = Captured { database: scratch.join("snapshot.db"), body: scratch.join("snapshot.zst") };
     let body = CarefulFile::new(File::create(&captured.body)?, scratch);
-    let (sender, reader) = blocking_reader(PIECES_WAITING);
+    let cannot_write = format!("cannot write {}", captured.database.display());
+    let database = File::create(&captured.database).context(cannot_write.clone())?;
+    let ((to_write, mut unwritten), (to_compress, reader)) =
+        (mpsc::channel::<Vec<u8>>(PIECES_WAITING), blocking_reader(PIECES_WAITING));
+    // Each piece is handed from thread to thread, and never copied.
+    let write = blocking(move || {
+        while let Some(piece) = unwritten.blocking_recv() {
+            (&database).write_all(&piece)?;
+            if to_compress.blocking_send(piece).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    });
     let compress = blocking(move || archive::compress(reader, body));
-    let (received, compressed) = tokio::join!(receive(pieces, &captured.database, sender), compress);
-    // A compressor that has failed is why the other has stopped.
-    compressed.context("cannot write a compressed copy beside the snapshot").and(received).map(|()| captured)
+    let (received, written, compressed) = tokio::join!(receive(pieces, to_write), write, compress);
+    // A later stage that has failed is why an earlier one has stopped.
+    compressed.context("cannot write a compressed copy beside the snapshot")?;
+    written.context(cannot_write).and(received).map(|()| captured)
 }
 
-async fn receive(mut pieces: Chunks, path: &Path, copy: mpsc::Sender<Vec<u8>>) -> Result<()> {
-    let cannot_write = || format!("cannot write {}", path.display());
-    let mut file = BufWriter::with_capacity(1 << 20, tokio::fs::File::create(path).await.with_context(cannot_write)?);
+async fn receive(mut pieces: Chunks, output: mpsc::Sender<Vec<u8>>) -> Result<()> {
     let (mut hasher, mut last) = (Sha256::new(), Vec::new());
     while let Some(piece) = pieces.try_next().await? {
-        file.write_all(&piece).await.with_context(cannot_write)?;
         hasher.update(&last);
-        copy.send(std::mem::replace(&mut last, piece)).await?;
+        output.send(std::mem::replace(&mut last, piece)).await?;
     }
     ensure!(hasher.finalize()[..] == last, "etcd's snapshot does not end with its SHA-256");
-    copy.send(last).await?;
-    file.flush().await.with_context(cannot_write)
+    Ok(output.send(last).await?)
 }
 
 #[cfg(test)]

@@ -131,12 +131,13 @@ async fn save(deployment: &Deployment) -> Result<()> {
     }
     let scratch = scratch()?;
     let uploader = Uploader { ledger: &deployment.ledger, generation: cluster.generation, node: &member.node.name };
-    let programs = Programs::find(deployment.config.etcd.bin_dir.as_deref()).await;
-    let programs =
-        programs.inspect_err(|error| note(format_args!("warning: its pages are not checked, since {error:#}"))).ok();
     let name = &member.node.name;
     let save = async {
-        let captured = backup::capture(&client, scratch.path()).await;
+        let programs = Programs::find(deployment.config.etcd.bin_dir.as_deref());
+        let (captured, programs) = tokio::join!(backup::capture(&client, scratch.path()), programs);
+        let programs = programs
+            .inspect_err(|error| note(format_args!("warning: its pages are not checked, since {error:#}")))
+            .ok();
         let captured = captured.with_context(|| format!("cannot save to {} (TMPDIR)", scratch.path().display()))?;
         let database = captured.database.clone();
         let check = async {

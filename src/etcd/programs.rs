@@ -136,7 +136,9 @@ impl Programs {
 
     /// Walks every page of a database, and returns what is wrong with it.
     pub async fn find_damage(&self, database: &Path) -> Result<Option<String>> {
-        let output = output(command(&self.etcdutl).args(["snapshot", "status"]).arg(database), SLOW).await?;
+        let mut status = command(&self.etcdutl);
+        // Go would spend a third of the check on collecting garbage, to save a few per cent of its memory.
+        let output = output(status.env("GOGC", "400").args(["snapshot", "status"]).arg(database), SLOW).await?;
         let complaint = complaint(&output);
         ensure!(
             output.status.code().is_some() && !super::process::blames_the_host(&complaint),

@@ -7,12 +7,13 @@ use std::time::Duration;
 use crate::model::{
     Action, Alarm, AlarmKind, Change, Cluster, Hashes, Id, Outcome, Record, Role, Step, Task, Wait, majority,
 };
-use crate::plan::shared::{ATTEMPTS, PASS, Rule, Situation, act, wait};
+use crate::plan::shared::{ATTEMPTS, Condition, PASS, Rule, Situation, act, wait};
 
 /// How long a comparison stands for the members' data.
 const FRESH_FOR: Duration = Duration::from_secs(30);
 /// Hashing is heavy, and a disagreement that only a person can end does not go away by itself.
 const SPLIT_STANDS_FOR: Duration = Duration::from_secs(600);
+const NEXT_JOIN_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq)]
 pub enum Agreement {
@@ -104,7 +105,10 @@ impl Consistency {
         }
         let is_settled =
             cluster.members.iter().all(|member| member.role == Role::Voter && situation.is_healthy(member.id));
-        let has_started = self.last.is_none() && is_settled && cluster.joiner.is_none();
+        // A joiner has the members compared itself, and would wait while they all hash the same data again.
+        let expects_a_join = situation.seen.fleet.as_ref().is_ok_and(|fleet| fleet.desired > cluster.members.len())
+            && situation.timers.true_for(&Condition::RecordAt(record.sequence)) < NEXT_JOIN_WITHIN;
+        let has_started = self.last.is_none() && is_settled && cluster.joiner.is_none() && !expects_a_join;
         let has_doubt = !corruption_alarms(situation).is_empty() || agreement == Some(Agreement::Split);
         if situation.is_serving()
             && situation.seen.task.is_none()

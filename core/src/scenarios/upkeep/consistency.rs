@@ -136,3 +136,10 @@ fn a_node_joins_only_members_that_agree() {
     newcomer().finds_hashes(&ALL_DIFFER[1..]).waits(Wait::Disagreement);
     newcomer().begins(ActionKind::Compare).waits_saying("comparing the members' data");
 }
+
+#[test]
+fn the_comparison_after_a_start_is_left_to_a_joiner_for_five_seconds() {
+    let mut scenario = voters(&[A, B]);
+    scenario.is_listed(C).settings.upkeep.corruption_checks = true;
+    assert_eq!(scenario.seconds_until_it_would(ActionKind::Compare), Some(5));
+}
